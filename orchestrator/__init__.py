@@ -1,0 +1,1 @@
+"""Run untrusted agent tasks in sandboxes."""

@@ -1,0 +1,48 @@
+"""The ways in which a Run ends."""
+
+from enum import StrEnum
+
+
+class Phase(StrEnum):
+    Pending = "Pending"
+    Running = "Running"
+    AwaitingApproval = "AwaitingApproval"
+    Succeeded = "Succeeded"
+    Failed = "Failed"
+    Stopped = "Stopped"
+    Error = "Error"
+    Cancelled = "Cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self in EXIT_CODES
+
+
+EXIT_CODES = {Phase.Succeeded: 0, Phase.Failed: 1, Phase.Stopped: 3, Phase.Error: 4, Phase.Cancelled: 130}
+INVALID_INPUT_EXIT_CODE = 2
+
+REASONS = {
+    Phase.Succeeded: "Completed",
+    Phase.Failed: "CheckFailed ReviewRejected CommandFailed CommandRefused NotFinished",
+    Phase.Stopped: "TimeLimit TokenLimit StepLimit ToolCallLimit CostLimit RefusalLimit ContextLimit "
+    "MemoryLimit DiskLimit ProcessLimit",
+    Phase.Error: "ModelUnavailable JudgeUnavailable SandboxUnavailable SandboxLost ProtectionMissing ToolUnavailable "
+    "ControllerLost RecordUnavailable CollectorUnavailable InvalidInput ResultsNotSaved InternalError",
+    Phase.Cancelled: "Cancelled",
+}
+PHASES = {reason: phase for phase, reasons in REASONS.items() for reason in reasons.split()}
+
+
+class Stop(Exception):
+    """Ends a Run from wherever the cause is met."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.phase, self.reason, self.message = PHASES[reason], reason, message
+
+
+class InvalidInput(Stop):
+    """Something that the user wrote is wrong, and the message says what."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("InvalidInput", message)

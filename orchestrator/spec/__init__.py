@@ -1,0 +1,1 @@
+"""The manifests, and how they are read."""

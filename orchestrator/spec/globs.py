@@ -1,0 +1,58 @@
+"""Globs over words and over paths. Matching never backtracks exponentially."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+MAX_ALTERNATIVES = 1000
+
+
+def alternatives(pattern: str) -> list[str]:
+    """Expands `{a,b}`."""
+    found = [""]
+    for index, part in enumerate(re.split(r"\{([^{},]*(?:,[^{},]*)+)\}", pattern)):
+        options = part.split(",") if index % 2 else [part]
+        if len(found) * len(options) > MAX_ALTERNATIVES:
+            raise ValueError(f"{pattern[:80]!r} has more than {MAX_ALTERNATIVES} alternatives")
+        found = [start + option for start in found for option in options]
+    return found
+
+
+@functools.lru_cache(4096)
+def word_glob(*patterns: str) -> Callable[[str], object]:
+    """Tests a whole word against any of the patterns. `*` matches any text, slashes too."""
+    translated = [fnmatch.translate(option) for pattern in patterns for option in alternatives(pattern)]
+    return re.compile("|".join(translated) or "(?!)").match
+
+
+def sequence_matches(patterns: Sequence[str], items: Sequence[T], matches: Callable[[str, T], object]) -> bool:
+    """Each pattern matches one item, and `**` any number of them."""
+    reached = {0}
+    for pattern in patterns:
+        if pattern == "**":
+            reached = set(range(min(reached), len(items) + 1))
+        elif not (reached := {at + 1 for at in reached if at < len(items) and matches(pattern, items[at])}):
+            return False
+    return len(items) in reached
+
+
+class PathGlobs:
+    """Globs relative to a root. `*` stays within a name, `**` crosses folders, and a folder brings what it holds."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        options = [option.strip("/") for pattern in patterns for option in alternatives(pattern)]
+        # `**/NAME` is by far the commonest form, and all of those are tested as one expression.
+        anywhere = {option for option in options if re.fullmatch(r"\*\*/[^/]+", option)}
+        self.name_matches = word_glob(*sorted(option[3:] for option in anywhere))
+        self.others = [["**"] if o == "." else [*o.split("/"), "**"] for o in options if o not in anywhere]
+
+    def __contains__(self, path: str) -> bool:
+        names = path.split("/")
+        return any(map(self.name_matches, names)) or any(
+            # The equality lets `app/[id].tsx` name itself.
+            sequence_matches(pattern, names, lambda glob, name: glob == name or word_glob(glob)(name))
+            for pattern in self.others
+        )

@@ -1,0 +1,206 @@
+"""The Run manifest."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from orchestrator.spec.base import (
+    AnyJson,
+    Filled,
+    HostPath,
+    Json,
+    Manifest,
+    Name,
+    Spec,
+    Text,
+    Variable,
+    WorkspacePath,
+    shaped,
+)
+from orchestrator.spec.units import Cores, Count, Duration, Size, format_size
+
+Builtin = Literal["shell", "read_file", "write_file", "edit_file"]
+Program = Annotated[str, shaped(r"\*|[\w[][-\w.+]*", "a program's name, without a folder")]
+MIB = 2**20
+
+
+def at_least(floor: int) -> AfterValidator:
+    def check(size: int) -> int:
+        if size < floor:
+            raise ValueError(f"must be at least {format_size(floor)}; a number without a unit is bytes")
+        return size
+
+    return AfterValidator(check)
+
+
+def valid_schema(schema: Json) -> Json:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"not a JSON Schema: {error.message}") from None
+    return schema
+
+
+class McpTools(Spec):
+    server: Name
+    tools: list[Filled] = Field(min_length=1, description="The server's tools that the Run may call.")
+
+
+class Tools(Spec):
+    builtin: list[Builtin] = Field(
+        ["shell", "read_file", "write_file", "edit_file"], description="Tools offered to the model, beside finish."
+    )
+    programs: list[Program] | None = Field(
+        None, description='Programs beside the core set, or ["*"] for all. Default: the list that the image declares.'
+    )
+    mcp: list[McpTools] = Field([], description="Tools of MCP servers.")
+
+
+class Readiness(Spec):
+    port: int = Field(ge=1, le=65535, description="The service is ready once this port accepts a connection.")
+    timeout: Duration = 60
+
+
+class Service(Spec):
+    name: Name
+    image: Filled
+    command: list[Text] | None = Field(None, description="Replaces the image's entrypoint and arguments.")
+    args: list[Text] | None = Field(None, description="Replaces only the image's arguments.")
+    env: dict[Variable, Text] = {}
+    readiness: Readiness | None = None
+    memory: Annotated[Size, at_least(32 * MIB)] = 512 * MIB
+    user: Annotated[str, shaped(r"[-\w.]+(:[-\w.]+)?", "a user, or user:group")] | None = None
+
+
+class Resources(Spec):
+    cpu: Cores = 2
+    memory: Annotated[Size, at_least(32 * MIB)] = 2048 * MIB
+    disk: Annotated[Size, at_least(MIB)] = Field(2048 * MIB, description="For the workspace, /tmp and HOME together.")
+    pids: Count = Field(512, le=1_000_000, description="Processes and threads at one time.")
+
+
+class SandboxSpec(Resources):
+    image: Filled | None = Field(None, description="Default: orchestrator-sandbox:local.")
+    env: dict[Variable, Text] = {}
+    user: Annotated[int, BeforeValidator(lambda user: 0 if user == "root" else user)] = Field(
+        1000, ge=0, lt=2**31, description="The task's user id. 0 needs the policy's permission."
+    )
+    writable_root: bool = Field(False, description="Needs the policy's permission.")
+    services: list[Service] = Field([], description="Further containers on the sandbox's loopback.")
+    runtime_class_name: Filled | None = Field(None, description="A container runtime, such as gVisor's or Kata's.")
+
+
+class GitSource(Spec):
+    url: Annotated[str, shaped(r"[^-\s\0][^\0\n]*", "a repository's URL or path")]
+    commit: Annotated[str, shaped(r"[0-9a-f]{40}", "a full commit id of 40 hex digits, since a branch or tag can move")]
+
+
+class Input(Spec):
+    from_: HostPath | None = Field(None, alias="from", description="A file or folder, relative to the manifest.")
+    content: str | None = None
+    archive: HostPath | None = Field(None, description="A tar or zip file to unpack.")
+    git: GitSource | None = None
+    to: WorkspacePath = Field(".", description="Where it lands, relative to /workspace.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self.exactly_one("from_", "content", "archive", "git")
+        if self.content is not None and self.into_folder:
+            raise ValueError("content needs `to`, the name of the file to write")
+        return self
+
+    @property
+    def into_folder(self) -> bool:
+        return self.to == "." or self.to.endswith("/")
+
+
+class Limits(Spec):
+    time: Duration = Field(3600, description="From the sandbox's start, without waits for approval.")
+    tokens: Count = Field(10_000_000, description="Input and output of all model calls, the judges' included.")
+    steps: Count = Field(500, description="Replies of the acting model.")
+    tool_calls: Count = Field(2000, description="Tool calls and script lines, refused ones included.")
+    cost_usd: float = Field(20, gt=0, alias="costUSD", description="Dollars, for models whose price is known.")
+    command_time: Duration = Field(600, description="A command that runs longer is ended; the Run goes on.")
+    command_output: Size = Field(64 * MIB, description="A command that prints more is ended; the Run goes on.")
+    refusals: Count = Field(8, description="Refused calls in a row that stop an agent.")
+    execs: Count = Field(200_000, description="Programs started and connections tried, each of which is recorded.")
+
+
+class JsonCheck(Spec):
+    file: WorkspacePath
+    schema_: Annotated[AnyJson, AfterValidator(valid_schema)] = Field({}, alias="schema")
+
+
+class RefusalsCheck(Spec):
+    max: int = Field(ge=0)
+
+
+class Check(Spec):
+    name: Filled | None = None
+    file: WorkspacePath | None = Field(None, description="A file that matches this path or glob exists.")
+    command: Filled | None = Field(None, description="The command exits with 0.")
+    json_: JsonCheck | None = Field(None, alias="json", description="The file is JSON that fits the schema.")
+    refusals: RefusalsCheck | None = Field(None, description="At most so many calls, execs and connections refused.")
+    in_place: bool = Field(False, description="Run the command in the task's own sandbox, with its servers still up.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        self.exactly_one("file", "command", "json_", "refusals")
+        if self.in_place and not self.command:
+            raise ValueError("inPlace is only for a command")
+        return self
+
+    @property
+    def path(self) -> str | None:
+        return self.json_.file if self.json_ else self.file
+
+    @property
+    def title(self) -> str:
+        if self.json_:
+            return self.name or f"{self.json_.file} fits its schema"
+        if self.refusals:
+            return self.name or f"at most {self.refusals.max} refusals"
+        return self.name or self.command or f"{self.file} exists"
+
+
+class Review(Spec):
+    judge: bool | None = Field(None, description="Whether the result judge reads the result. Default: for a task.")
+    rounds: int = Field(2, ge=0, le=100, description="How often failures and remarks go back to the agent.")
+    model: Name | None = Field(None, description="The result judge's Model. Default: the Run's judge.")
+
+
+class RunSpec(Spec):
+    task: Filled | None = Field(None, description="What the agent is to do.")
+    script: list[Filled] | None = Field(None, min_length=1, description="Commands to run, in place of a task.")
+    setup: list[Filled] = Field([], description="Commands that run first, with the policy's network.setup hosts open.")
+    model: Name = Field("default", description="The acting Model.")
+    judge: Name | None = Field(None, description="The Model of both judges. Default: the acting Model.")
+    policy: Name = "default"
+    tools: Tools = Field(default_factory=lambda: Tools())
+    sandbox: SandboxSpec = Field(default_factory=lambda: SandboxSpec())
+    inputs: list[Input] = []
+    outputs: list[WorkspacePath] = Field([], description="Paths or globs to keep, beside the report and the patch.")
+    limits: Limits = Field(default_factory=lambda: Limits())
+    checks: list[Check] = []
+    review: Review = Field(default_factory=lambda: Review())
+
+    @model_validator(mode="after")
+    def _task_or_script(self) -> Self:
+        self.exactly_one("task", "script")
+        return self
+
+    @property
+    def goal(self) -> str:
+        """The task, as the judges are told it."""
+        return self.task or "Run this script:\n" + "\n".join(self.script or ())
+
+    @property
+    def reviewed(self) -> bool:
+        return self.task is not None if self.review.judge is None else self.review.judge
+
+
+class Run(Manifest):
+    kind: Literal["Run"]
+    spec: RunSpec
