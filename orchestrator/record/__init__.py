@@ -1,0 +1,1 @@
+"""What happened in a Run: its events, their store, and their export."""

@@ -1,0 +1,169 @@
+"""Signs a finished Run's hash chain, and verifies records and bundles."""
+
+import base64
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from orchestrator.errors import InvalidInput
+from orchestrator.record.events import digest
+from orchestrator.spec.base import read_text, sha256
+
+DOMAIN = "orchestrator-record-v1"
+MAX_LINE = 256 * 2**20
+
+
+class Tampered(Exception):
+    pass
+
+
+class Signer:
+    """The operator's key (ORCHESTRATOR_SIGNING_KEY), else one that is made on first use."""
+
+    def __init__(self, home: Path) -> None:
+        supplied = os.environ.get("ORCHESTRATOR_SIGNING_KEY")
+        path = Path(supplied) if supplied else home / "signing-key.pem"
+        if not supplied and not path.exists():
+            create_key(path)
+        try:
+            key = serialization.load_pem_private_key(read_text(path).encode(), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise InvalidInput(f"{path}: not an unencrypted Ed25519 private key in PEM form")
+        self.key, self.public = key, key.public_key()
+
+    def seal(self, run_id: str, digests: list[str]) -> str:
+        """Covers each event's digest, not only the last, so that a forged chain still shows where it departs."""
+        signature = base64.b64encode(self.key.sign(statement(run_id, digests))).decode()
+        return json.dumps({"run": run_id, "key": fingerprint(self.public), "signature": signature, "digests": digests})
+
+
+def create_key(path: Path) -> None:
+    pem = Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
+        draft.write(pem)
+        try:
+            os.link(draft.name, path)
+        except FileExistsError:
+            return  # Another process was first, and its key is the key.
+
+
+def statement(run_id: str, digests: list[str]) -> bytes:
+    return "\n".join([DOMAIN, run_id, *digests]).encode()
+
+
+def fingerprint(key: Ed25519PublicKey) -> str:
+    return sha256(key.public_bytes_raw())
+
+
+def public_pem(key: Ed25519PublicKey) -> str:
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def read_public_key(path: Path) -> Ed25519PublicKey:
+    try:
+        key = serialization.load_pem_public_key(read_text(path).encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise InvalidInput(f"{path}: not an Ed25519 public key in PEM form; `orchestrator key` prints one")
+    return key
+
+
+def file_digest(file: Any) -> str:
+    return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def signed_digests(seal: str | bytes, key: Ed25519PublicKey) -> tuple[str, list[str]]:
+    try:
+        fields = json.loads(seal)
+        if fields["key"] != fingerprint(key):
+            raise Tampered(f"signed with the key {fields['key']}, not with {fingerprint(key)}")
+        key.verify(base64.b64decode(fields["signature"]), statement(fields["run"], fields["digests"]))
+    except (InvalidSignature, ValueError, KeyError, TypeError):
+        raise Tampered("the signature does not hold") from None
+    return fields["run"], fields["digests"]
+
+
+def compare(signed: list[str], found: list[str]) -> None:
+    for index, expected in enumerate(signed):
+        actual = found[index] if index < len(found) else None
+        if actual == expected:
+            continue
+        if expected in found and actual not in signed:
+            raise Tampered(f"an event was inserted before event {index + 1}")
+        if expected in found:
+            raise Tampered(f"event {index + 1} was moved to place {found.index(expected) + 1}")
+        raise Tampered(f"event {index + 1} was {'dropped' if actual is None or actual in signed else 'changed'}")
+    if len(found) > len(signed):
+        raise Tampered(f"an event was added after event {len(signed)}, the last")
+
+
+def verify_lines(run_id: str, lines: Iterable[str], seal: str, key: Ed25519PublicKey) -> int:
+    """The number of events, all of them as signed."""
+    signed_run, signed = signed_digests(seal, key)
+    if signed_run != run_id:
+        raise Tampered(f"the signature is for the Run {signed_run}")
+    compare(signed, [digest(line) for line in lines])
+    return len(signed)
+
+
+def saved_results(lines: Iterable[str]) -> tuple[Path, dict[str, str]]:
+    for line in lines:
+        if '"type":"ResultsSaved"' in line and (fields := json.loads(line))["type"] == "ResultsSaved":
+            return Path(fields["data"]["folder"]), fields["data"]["digests"]
+    return Path(), {}
+
+
+def write_bundle(target: IO[bytes], lines: list[str], seal: str) -> list[str]:
+    """Returns the result files that were left out, being gone or changed since the Run."""
+    folder, digests = saved_results(lines)
+    left_out = []
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
+        bundle.writestr("events.jsonl", "".join(line + "\n" for line in lines))
+        bundle.writestr("seal.json", seal)
+        for name, expected in digests.items():
+            try:
+                with (folder / name).open("rb") as file:
+                    intact = file_digest(file) == expected
+            except OSError:
+                intact = False
+            if intact:
+                bundle.write(folder / name, f"results/{name}")
+            else:
+                left_out.append(name)
+    return left_out
+
+
+def verify_bundle(path: Path, key: Ed25519PublicKey) -> tuple[str, int, list[str]]:
+    """The Run's id, the number of its events, and the result files that the bundle lacks."""
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            names = [name for name in bundle.namelist() if not name.endswith("/")]
+            if len(set(names)) < len(names):
+                raise Tampered("the bundle holds two files of one name")
+            run_id, signed = signed_digests(bundle.open("seal.json").read(MAX_LINE), key)
+            with bundle.open("events.jsonl") as file:
+                lines = (file.readline(MAX_LINE) for _ in range(2 * len(signed)))
+                compare(signed, [sha256(line.rstrip(b"\r\n")) for line in lines if line])
+            _, digests = saved_results(map(bytes.decode, bundle.open("events.jsonl")))
+            expected = {f"results/{name}": value for name, value in digests.items()}
+            for name in sorted(set(names) - {"seal.json", "events.jsonl"}):
+                if name not in expected or file_digest(bundle.open(name)) != expected[name]:
+                    raise Tampered(f"{name} was {'changed' if name in expected else 'added'}")
+    except (OSError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        raise InvalidInput(f"{path}: not a readable bundle: {error}") from None
+    return run_id, len(signed), sorted(expected.keys() - set(names))

@@ -1,0 +1,47 @@
+"""Create the record."""
+
+from alembic import op
+from sqlalchemy import BigInteger, Boolean, Column, Integer, String, Text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    serial = BigInteger().with_variant(Integer, "sqlite")
+    op.create_table(
+        "events",
+        Column("cursor", serial, primary_key=True),
+        Column("run_id", String, nullable=False),
+        Column("seq", Integer, nullable=False),
+        Column("line", Text, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("events_by_run", "events", ["run_id", "seq"], unique=True)
+    op.create_table(
+        "runs",
+        Column("number", serial, primary_key=True),
+        Column("id", String, nullable=False, unique=True),
+        Column("name", String, nullable=False, index=True),
+        Column("phase", String, nullable=False, index=True),
+        Column("status", Text, nullable=False),
+        Column("seal", Text),
+    )
+    op.create_table(
+        "labels",
+        Column("run_id", String, primary_key=True),
+        Column("key", String, primary_key=True),
+        Column("value", String, nullable=False),
+    )
+    op.create_table(
+        "inbox",
+        Column("number", serial, primary_key=True),
+        Column("run_id", String, nullable=False),
+        Column("message", Text, nullable=False),
+        Column("taken", Boolean, nullable=False, index=True),
+    )
+    op.create_table(
+        "cursors",
+        Column("name", String, primary_key=True),
+        Column("cursor", BigInteger, nullable=False),
+    )

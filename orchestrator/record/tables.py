@@ -1,0 +1,52 @@
+"""The database's tables. A change here needs a migration, and a new REVISION."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, String, Table, Text
+
+REVISION = "0001"
+metadata = MetaData()
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+# The events are the record. The other columns of a Run are what they add up to, kept for listing.
+events = Table(
+    "events",
+    metadata,
+    Column("cursor", Serial, primary_key=True),
+    Column("run_id", String, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("line", Text, nullable=False),
+    Index("events_by_run", "run_id", "seq", unique=True),
+    sqlite_autoincrement=True,
+)
+runs = Table(
+    "runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("name", String, nullable=False, index=True),
+    Column("phase", String, nullable=False, index=True),
+    Column("status", Text, nullable=False),
+    Column("seal", Text),
+)
+labels = Table(
+    "labels",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("value", String, nullable=False),
+)
+# Cancellations and answers to approvals, from other processes to the one that runs the Run.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("run_id", String, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("taken", Boolean, nullable=False, index=True),
+)
+# How far each export of events has come.
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("cursor", BigInteger, nullable=False),
+)
