@@ -1,0 +1,1 @@
+"""Models, live and replayed."""
