@@ -1,0 +1,73 @@
+"""File rules that the kernel holds for every process of the task."""
+
+from __future__ import annotations
+
+import os
+import struct
+
+from .kernel import syscall
+from .protocol import HOME, OUTPUTS, RUNTIME, WORKSPACE, Refused
+
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
+REMOVE_AND_MAKE = 0b1_1111_1111_0000
+REFER, TRUNCATE = 1 << 13, 1 << 14
+READ = READ_FILE | READ_DIR
+WRITE = READ | WRITE_FILE | REMOVE_AND_MAKE | REFER | TRUNCATE
+FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
+SCOPE_SOCKETS_AND_SIGNALS = 0b11
+
+PROGRAMS = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
+ALWAYS_READ = [*PROGRAMS, "/etc", "/proc", "/sys", "/dev", OUTPUTS]
+DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")]
+CWD_FILE = f"{OUTPUTS}/cwd"
+ALWAYS_WRITE = ["/tmp", HOME, CWD_FILE, *DEVICES]
+
+
+def abi() -> int:
+    try:
+        return syscall(CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def around(folders: list[str], excluded: list[str]) -> list[str]:
+    """Landlock grants whole trees, so a folder that holds something excluded is granted child by child."""
+    granted = []
+    for folder in folders:
+        prefix = folder.rstrip("/") + "/"
+        if any(path.startswith(prefix) for path in excluded):
+            granted += around([prefix + name for name in os.listdir(folder)], excluded)
+        elif not any((os.path.realpath(folder) + "/").startswith(path + "/") for path in excluded):
+            granted.append(folder)
+    return granted
+
+
+def build_ruleset(version: int, read: list[str] | None, write: list[str], execute: list[str] | None) -> int:
+    handled = EXECUTE | WRITE & ~(REFER * (version < 2) | TRUNCATE * (version < 3))
+    attributes = struct.pack("QQQ", handled, 0, SCOPE_SOCKETS_AND_SIGNALS * (version >= 6))
+    ruleset = syscall(CREATE_RULESET, attributes, len(attributes), 0)
+    for path in (*(read or []), *write, *(execute or [])):
+        if path.startswith(WORKSPACE + "/"):
+            if os.path.realpath(path) != path:
+                raise Refused(f"the policy's folder {path} is a symbolic link in the inputs")
+            if not os.path.exists(path) and path not in (read or []):
+                os.makedirs(path)
+    grants = [
+        (READ_DIR, ["/"] if read is None else []),
+        (READ, around([*ALWAYS_READ, *(["/"] if read is None else read)], [RUNTIME])),
+        (WRITE, [*ALWAYS_WRITE, *around(write, [RUNTIME, OUTPUTS, "/proc", "/sys"])]),
+        (EXECUTE | READ_FILE, around([*PROGRAMS, *(execute or [])], [RUNTIME])),
+        (EXECUTE, ["/"] if execute is None else []),
+    ]
+    for rights, paths in grants:
+        for path in filter(os.path.exists, paths):
+            target = os.open(path, os.O_PATH)
+            allowed = rights & handled & (~0 if os.path.isdir(path) else FILE_RIGHTS)
+            syscall(ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, target), 0)
+            os.close(target)
+    return ruleset
+
+
+def restrict_self(ruleset: int) -> None:
+    syscall(RESTRICT_SELF, ruleset, 0)

@@ -1,0 +1,180 @@
+"""PID 1 of the sandbox. It prints nothing, has no signal handlers, and answers the controller."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import socket
+from _blake2 import blake2b
+from typing import TYPE_CHECKING
+
+from . import files, kernel
+from .channels import Channels
+from .notices import Notices
+from .protocol import DISK_FOLDERS, HOME, Refused, encode, read_frame
+from .relay import ADDRESS
+from .task import Task
+from .workspace import Workspace
+
+if TYPE_CHECKING:
+    from .protocol import Frame, Message
+
+ALONE_SECONDS = 60  # without a controller
+COLLECTION_SECONDS = 600  # after the deadline
+GIT_SETTINGS = """\
+[user]
+name = Agent
+email = agent@sandbox.invalid
+[init]
+defaultBranch = main
+[gc]
+autoDetach = false
+"""
+
+
+class Supervisor:
+    task: Task
+
+    def __init__(self, secret_digest: str) -> None:
+        self.secret_digest = secret_digest
+        self.loop = asyncio.get_running_loop()
+        self.notices = Notices()
+        self.workspace, self.channels = Workspace(), Channels(self.notices)
+        self.epoch = 0
+        self.writer: asyncio.StreamWriter | None = None
+        self.replies: dict[int, bytes | asyncio.Task[None]] = {}
+        self.abandoned = self.loop.call_later(ALONE_SECONDS, os._exit, 0)
+        self.deadline: list[asyncio.TimerHandle] = []
+
+    async def on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, ValueError, asyncio.TimeoutError):
+            hello, secret = await asyncio.wait_for(read_frame(reader, limit=1024), 10)
+            if blake2b(secret).hexdigest() != self.secret_digest or hello["epoch"] <= self.epoch:
+                return
+            if self.writer:
+                self.writer.close()
+            self.epoch, self.writer = hello["epoch"], writer
+            self.abandoned.cancel()
+            writer.write(encode({"id": 0}))
+            while True:
+                frame = await read_frame(reader)
+                if self.writer is not writer:
+                    return
+                self.on_request(*frame)
+        if self.writer is writer:
+            self.writer, self.abandoned = None, self.loop.call_later(ALONE_SECONDS, os._exit, 0)
+
+    def on_request(self, request: Message, data: bytes) -> None:
+        for done in request.get("done", ()):
+            self.replies.pop(done, None)
+        known = self.replies.get(request["id"])
+        if known is None:
+            self.replies[request["id"]] = self.loop.create_task(self.answer(request, data))
+        elif isinstance(known, bytes) and self.writer:
+            self.writer.write(known)
+
+    async def answer(self, request: Message, data: bytes) -> None:
+        reply: Message
+        try:
+            reply, data = await getattr(self, "do_" + request["op"])(request, data) or ({}, b"")
+        except Exception as error:
+            reply, data = {"error": str(error) if isinstance(error, Refused) else repr(error)}, b""
+            reply["full"] = getattr(error, "errno", 0) == errno.ENOSPC
+        if self.notices.waiting:
+            reply["notices"] = self.notices.take()
+        frame = self.replies[request["id"]] = encode({**reply, "id": request["id"]}, data)
+        if self.writer:
+            self.writer.write(frame)
+
+    async def do_watch(self, *_: object) -> None:
+        await self.notices.due.wait()
+
+    async def do_deadline(self, request: Message, _: bytes) -> None:
+        for timer in self.deadline:
+            timer.cancel()
+        self.deadline = [
+            self.loop.call_later(request["seconds"], lambda: self.task.stop("TimeLimit")),
+            self.loop.call_later(request["seconds"] + COLLECTION_SECONDS, os._exit, 0),
+        ]
+
+    async def do_listen(self, *_: object) -> Frame:
+        return {"port": await self.channels.listen()}, b""
+
+    async def do_confine(self, request: Message, _: bytes) -> Frame:
+        with open(f"{HOME}/.gitconfig", "w") as file:
+            file.write(GIT_SETTINGS)
+        self.task = Task(self.notices, request)
+        return await self.task.start(), b""
+
+    async def do_run(self, request: Message, _: bytes) -> Frame:
+        if "stdio" not in request:
+            return await self.task.run(request)
+        with self.channels.their_ends.pop(request["stdio"]) as stdio:
+            return await self.task.run(request, stdio.fileno())
+
+    async def do_file(self, request: Message, data: bytes) -> Frame:
+        try:
+            return await self.task.ask(request["request"], data)
+        finally:
+            self.task.check_limits()
+
+    async def do_peek(self, request: Message, data: bytes) -> Frame:
+        if not os.path.realpath(request["path"]).startswith(tuple(f"{folder}/" for folder in DISK_FOLDERS)):
+            raise Refused("it is not one of the task's files")
+        return files.read(request, data)
+
+    async def do_decide(self, request: Message, _: bytes) -> None:
+        self.task.observer.decide(request["question"], request["allowed"])
+
+    async def do_end_processes(self, *_: object) -> Frame:
+        return {"count": await self.task.end_processes()}, b""
+
+    async def do_put(self, request: Message, data: bytes) -> None:
+        self.workspace.put(request["entries"], data, request["input"])
+
+    async def do_clear(self, *_: object) -> None:
+        self.workspace.clear()
+
+    async def do_export(self, request: Message, _: bytes) -> None:
+        self.workspace.export(request)
+
+    async def do_next_batch(self, *_: object) -> Frame:
+        return self.workspace.next_batch()
+
+    async def do_pair(self, *_: object) -> Frame:
+        return {"channel": await self.channels.pair()}, b""
+
+    async def do_receive(self, request: Message, _: bytes) -> Frame:
+        return {}, await self.channels.receive(request["channel"])
+
+    async def do_send(self, request: Message, data: bytes) -> Frame:
+        return {"open": await self.channels.send(request["channel"], data)}, b""
+
+    async def do_close(self, request: Message, _: bytes) -> None:
+        self.channels.close(request["channel"])
+
+    async def do_probe(self, request: Message, _: bytes) -> Frame:
+        with socket.socket() as probe:
+            probe.settimeout(0.1)
+            return {"open": not probe.connect_ex(("127.0.0.1", request["port"]))}, b""
+
+
+async def listen(secret_digest: str, listener: socket.socket) -> None:
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+    server = await asyncio.start_server(Supervisor(secret_digest).on_connection, sock=listener, limit=2**20)
+    await server.serve_forever()
+
+
+def serve(secret_digest: str, descriptor: str = "") -> None:
+    kernel.hide_memory()
+    os.umask(0o022)
+    # The kernel keeps from PID 1 every signal that it has no handler for, and reaps the children that it ignores.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.socket(fileno=int(descriptor)) if descriptor else socket.socket(socket.AF_UNIX)
+    if not descriptor:
+        listener.bind(ADDRESS)
+    asyncio.run(listen(secret_digest, listener))

@@ -1,0 +1,231 @@
+"""The task's side of the sandbox: its confinement, its commands and its limits."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import landlock, processes
+from .notices import Notices
+from .observer import Observer
+from .output import Files, Output
+from .protocol import WORKSPACE, Refused
+from .resources import Resources
+from .worker import Worker, WorkerLost
+
+if TYPE_CHECKING:
+    from .protocol import Frame, Message
+
+WATCH_SECONDS = 0.05
+# The next shell starts while the model thinks, and waits on descriptor 4 until its command is in descriptor 3.
+WAIT_FOR_COMMAND = 'read -r _ <&4; IFS= read -r _command <&3; exec 3<&- 4<&-; eval "$_command"'
+REPORT_CWD = f"{{ command pwd -P 1<>{landlock.CWD_FILE}; }} 2>/dev/null"
+
+
+def quoted(text: str) -> str:
+    """One line of POSIX shell that spells the text. The third character of IFS is a newline."""
+    return "'" + text.replace("'", "'\\''").replace("\n", "'\"${IFS#??}\"'") + "'"
+
+
+class Shell:
+    """A shell that has started, and waits for its one command."""
+
+    pid = 0
+
+    def __init__(self, stdio: int | None = None) -> None:
+        self.script = os.memfd_create("command")
+        waiting, self.go = os.pipe()
+        self.output, printed = os.pipe()
+        empty = os.open(os.devnull, os.O_RDONLY)
+        self.descriptors = [empty, printed, printed] if stdio is None else [stdio, stdio, printed]
+        self.descriptors += [self.script, waiting]
+        self.theirs = [waiting, printed, empty]
+
+    async def spawn(self, worker: Worker, file: str, env: dict[str, str]) -> Shell:
+        request = {"op": "spawn", "file": file, "argv": [os.path.basename(file), "-c", WAIT_FOR_COMMAND], "env": env}
+        try:
+            self.pid = (await worker.ask(request, descriptors=self.descriptors))[0]["pid"]
+        except Refused:
+            self.discard()
+            raise
+        finally:
+            for descriptor in self.theirs:
+                os.close(descriptor)
+        return self
+
+    @property
+    def waiting(self) -> bool:
+        with contextlib.suppress(OSError, IndexError):
+            return processes.Process(self.pid).alive
+        return False
+
+    def start(self, command: str, cwd: str) -> None:
+        line = f"unset _command; cd {quoted(cwd)}; trap {quoted(REPORT_CWD)} EXIT; eval {quoted(command)}\n"
+        os.pwrite(self.script, os.fsencode(line), 0)
+        os.close(self.script)
+        os.close(self.go)
+
+    def discard(self) -> None:
+        for descriptor in (self.script, self.go, self.output):
+            os.close(descriptor)
+
+
+class Task:
+    worker: Worker
+
+    def __init__(self, notices: Notices, settings: Message) -> None:
+        self.notices, self.env, self.rlimits = notices, settings["env"], settings["rlimits"]
+        self.shell_file = next(filter(os.path.exists, ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")), "/bin/sh")
+        self.resources = Resources(**settings["resources"])
+        self.observer = Observer(notices, self.env["PATH"], settings["watched"], settings["execute"])
+        self.observer.connections.served.add(settings["proxyPort"])
+        self.outputs, self.commands = Files(), 0
+        self.cwd = WORKSPACE
+        self.cwd_file = os.open(landlock.CWD_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+        os.pwrite(self.cwd_file, f"{WORKSPACE}\n".encode(), 0)
+        self.abi = min(landlock.abi(), settings["landlockAbi"])
+        rules = settings["read"], settings["write"], settings["execute"]
+        # The first Landlock cannot let a file move between folders, which breaks git and most builds.
+        needed = self.abi >= 2 or (self.abi == 1 and settings["ownFileRules"])
+        self.ruleset = landlock.build_ruleset(self.abi, *rules) if needed else None
+        self.next_shell: asyncio.Task[Shell] | None = None
+        self.idle_pid = 0
+        self.background: dict[int, processes.Process] = {}
+        self.running, self.stopped = False, ""
+        self.watcher: asyncio.TimerHandle | None = None
+
+    async def start(self) -> Message:
+        await self.start_worker()
+        protections, _ = await self.worker.ask({"op": "selftest"})
+        protections["resourceLimits"] = self.resources.held_by_cgroup()
+        self.observer.blind = not protections["execTracking"]
+        self.next_shell = asyncio.create_task(self.spawn_shell())
+        await self.next_shell
+        return {"protections": protections, "landlockAbi": self.abi, "shell": self.shell_file}
+
+    async def start_worker(self) -> None:
+        self.infrastructure = processes.ours()
+        self.worker = Worker(self.ruleset, self.infrastructure, self.rlimits)
+        self.observer.workers = {self.worker.pid}
+        if self.worker.listener is not None:
+            self.observer.attach(self.worker.listener)
+        await self.worker.connect()
+
+    async def ask(self, request: Message, data: bytes = b"") -> Frame:
+        if not self.worker.alive:
+            await self.start_worker()
+        return await self.worker.ask(request, data)
+
+    async def spawn_shell(self, stdio: int | None = None) -> Shell:
+        if not self.worker.alive:
+            await self.start_worker()
+        shell = await Shell(stdio).spawn(self.worker, self.shell_file, self.env)
+        self.idle_pid = shell.pid
+        with contextlib.suppress(OSError), open(f"/proc/{shell.pid}/oom_score_adj", "w") as file:
+            file.write("1000")  # If the kernel must kill, let it be the task and not the supervisor.
+        return shell
+
+    async def take_shell(self, stdio: int | None) -> Shell:
+        prepared, self.next_shell = self.next_shell, None
+        with contextlib.suppress(Refused):
+            if prepared:
+                shell = await prepared
+                if stdio is None and self.worker.alive and shell.waiting:
+                    return shell
+                shell.discard()
+                await self.worker.ask({"op": "wait", "pid": shell.pid})
+        return await self.spawn_shell(stdio)
+
+    async def run(self, request: Message, stdio: int | None = None) -> Frame:
+        if self.stopped or self.running:
+            raise Refused(self.stopped or "a command is running")
+        self.running = True
+        try:
+            return await self.run_in(await self.take_shell(stdio), request)
+        finally:
+            self.running = False
+            self.check_limits()
+            if not self.stopped:
+                self.next_shell = asyncio.create_task(self.spawn_shell())
+
+    async def run_in(self, shell: Shell, request: Message) -> Frame:
+        self.commands += 1
+        self.idle_pid = 0
+        reply: Message = {"pid": shell.pid}
+        is_own = processes.started_since(self.background, self.worker.pid)
+
+        def end(cause: str) -> None:
+            reply.setdefault("ended", cause)
+            processes.kill(is_own, self.worker.pid)
+
+        output = Output(self.outputs, shell.output, str(self.commands), request["outputLimit"], lambda: end("output"))
+        timer = Countdown(request["timeout"], lambda: end("time"), lambda: bool(self.observer.held))
+        shell.start(request["command"], request.get("cwd") or self.cwd)
+        self.watcher = self.watcher or asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
+        try:
+            status = (await self.worker.ask({"op": "wait", "pid": shell.pid}))[0]["exit"]
+        except WorkerLost:
+            end("killed")
+            status = -9
+        timer.cancel()
+        self.observer.connections.settle()
+        summary, data = output.finish()
+        if not request.get("cwd"):
+            reported = os.fsdecode(os.pread(self.cwd_file, 4096, 0)).partition("\n")[0]
+            self.cwd = os.path.realpath(reported) if os.path.isdir(reported) else WORKSPACE
+        return {**reply, **summary, "exit": status if status >= 0 else 128 - status, "cwd": self.cwd}, data
+
+    def check_limits(self) -> None:
+        if self.watcher:
+            self.watcher.cancel()
+        found = processes.table({*self.infrastructure, self.worker.pid, self.idle_pid})
+        found = {pid: process for pid, process in found.items() if process.parent}
+        if not self.running:
+            self.background = found
+        self.watcher = None
+        if not self.stopped and (reason := self.resources.exceeded(found)):
+            self.stop(reason)
+        elif not self.stopped and (found or self.running):
+            self.watcher = asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
+
+    def stop(self, reason: str) -> None:
+        self.stopped = reason
+        self.notices.add({"kind": "limit", "reason": reason})
+        processes.kill(lambda *_: True, self.worker.pid)
+
+    async def end_processes(self) -> int:
+        """Returns, once nothing of the task runs any more, how many processes there were."""
+        if self.next_shell:
+            await asyncio.wait([self.next_shell])
+        count = processes.kill(lambda process, _: process.pid != self.idle_pid, self.worker.pid)
+        while count and processes.kill(lambda process, _: process.pid != self.idle_pid, self.worker.pid):
+            await asyncio.sleep(0.005)
+        self.background, self.observer.held = {}, {}
+        self.observer.connections.settle()
+        return count
+
+
+class Countdown:
+    """A command's time, which stands still while one of its execs waits for a decision."""
+
+    TICK = 0.1
+
+    def __init__(self, seconds: float, expire: Callable[[], None], paused: Callable[[], bool]) -> None:
+        self.left, self.expire, self.paused = seconds, expire, paused
+        self.timer = asyncio.get_running_loop().call_later(self.TICK, self.tick)
+        self.last = asyncio.get_running_loop().time()
+
+    def tick(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.left -= 0 if self.paused() else loop.time() - self.last
+        self.last = loop.time()
+        if self.left <= 0:
+            self.expire()
+        else:
+            self.timer = loop.call_later(self.TICK, self.tick)
+
+    def cancel(self) -> None:
+        self.timer.cancel()

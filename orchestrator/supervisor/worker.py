@@ -1,0 +1,135 @@
+"""The confined process from which all of the task descends. It starts shells and runs the file tools.
+
+Confining a thread of the supervisor instead would let the task signal the supervisor through that thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import signal
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from . import files, kernel, landlock, seccomp, selftest
+from .protocol import HEADER, Refused, encode, read_frame
+
+if TYPE_CHECKING:
+    from .protocol import Frame, Message
+
+
+class WorkerLost(Refused):
+    pass
+
+
+class Worker:
+    """The supervisor's handle. Requests are served one at a time."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    def __init__(self, ruleset: int | None, shielded: list[int], rlimits: dict[str, int]) -> None:
+        self.stream, their_stream = socket.socketpair()
+        self.descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                confine(ruleset, shielded, rlimits, their_stream, their_descriptors)
+                work(their_stream, their_descriptors)
+            finally:
+                os._exit(1)
+        their_stream.close()
+        their_descriptors.close()
+        message, listeners, _, _ = socket.recv_fds(self.descriptors, 1, 1)
+        if not message:
+            raise WorkerLost("the task could not be confined")
+        self.listener = listeners[0] if listeners else None
+        self.lock = asyncio.Lock()
+
+    async def connect(self) -> None:
+        self.reader, self.writer = await asyncio.open_connection(sock=self.stream)
+
+    @property
+    def alive(self) -> bool:
+        return not (self.reader.at_eof() or self.writer.is_closing())
+
+    async def ask(self, request: Message, data: bytes = b"", descriptors: Sequence[int] = ()) -> Frame:
+        async with self.lock:
+            try:
+                if descriptors:
+                    socket.send_fds(self.descriptors, [b"."], descriptors)
+                self.writer.write(encode(request, data))
+                reply, data = await read_frame(self.reader)
+            except (OSError, EOFError):
+                self.writer.close()
+                raise WorkerLost("the process that runs the tools was killed") from None
+        if "error" in reply:
+            raise Refused(reply["error"])
+        return reply, data
+
+
+def confine(ruleset: int | None, shielded: list[int], rlimits: dict[str, int], *kept: socket.socket) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for name, limit in {"RLIMIT_CORE": 0, **rlimits}.items():
+        with contextlib.suppress(ValueError):  # a lower limit is in force already
+            resource.setrlimit(getattr(resource, name), (limit, limit))
+    inherited = {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *(stream.fileno() for stream in kept)}
+    kernel.drop_tracing_capability()
+    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+    if ruleset is not None:
+        landlock.restrict_self(ruleset)
+    for descriptor in inherited:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    listener = seccomp.install([*shielded, os.getpid()])
+    socket.send_fds(kept[1], [b"."], [] if listener is None else [listener])
+    if listener is not None:
+        os.close(listener)
+
+
+def work(stream: socket.socket, descriptors: socket.socket) -> None:
+    operations = {
+        "spawn": lambda request, _: spawn(request, socket.recv_fds(descriptors, 1, 8)[1]),
+        "wait": lambda request, _: ({"exit": os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])}, b""),
+        "selftest": lambda *_: (selftest.protections(), b""),
+        "resolve": files.resolve,
+        "read": files.read,
+        "write": files.write,
+        "edit": files.edit,
+    }
+    incoming = stream.makefile("rb")
+    while header := incoming.read(HEADER.size):
+        text, data = map(incoming.read, HEADER.unpack(header))
+        request = json.loads(text)
+        try:
+            reply = operations[request["op"]](request, data)
+        except (OSError, ValueError, Refused) as error:
+            reply = {"error": getattr(error, "strerror", None) or str(error)}, b""
+        stream.sendall(encode(*reply))
+
+
+def spawn(request: Message, descriptors: list[int]) -> Frame:
+    """The descriptors become the child's 0, 1, 2 and so on."""
+    # Out of the way first, so that one is not overwritten before its turn.
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 16) for descriptor in descriptors]
+    for descriptor in descriptors:
+        os.close(descriptor)
+    try:
+        pid = os.posix_spawn(
+            request["file"],
+            request["argv"],
+            request["env"],
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(moved)],
+            setsid=True,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP),
+        )
+    finally:
+        for descriptor in moved:
+            os.close(descriptor)
+    return {"pid": pid}, b""
