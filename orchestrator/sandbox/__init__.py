@@ -1,0 +1,1 @@
+"""The controller's side of a sandbox, and the backends that start one."""

@@ -1,0 +1,95 @@
+"""What a backend is: it starts a supervisor and hands over its stream. All else happens over that."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from orchestrator import supervisor
+from orchestrator.errors import InvalidInput, Stop
+from orchestrator.spec.run import MIB, SandboxSpec
+from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS
+
+BackendName = Literal["auto", "docker", "local"]
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Say = Callable[[str], None]
+
+DEFAULT_IMAGE = "orchestrator-sandbox:local"
+SHARED_MEMORY = 64 * MIB
+SUPERVISOR_MEMORY = 96 * MIB
+SPARE_PIDS = 32
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image with its toolbox staged, ready to start."""
+
+    name: str
+    digest: str
+    programs: list[str]
+    """Beside the core set."""
+    env: dict[str, str] = field(default_factory=dict)
+    layout: Any = None
+    """The backend's own notes on what to mount."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    run_id: str
+    spec: SandboxSpec
+    image: Image
+    output_limit: int
+
+    @property
+    def scratch_sizes(self) -> dict[str, int]:
+        """Each may hold a little more than the limit, so that the supervisor sees it passed."""
+        outputs = min(self.output_limit, self.spec.disk) + 16 * MIB
+        return {**dict.fromkeys(DISK_FOLDERS, self.spec.disk + MIB), OUTPUTS: outputs}
+
+    @property
+    def memory_ceiling(self) -> int:
+        """Files are kept in memory, so the kernel's limit covers both."""
+        return self.spec.memory + self.spec.disk + self.scratch_sizes[OUTPUTS] + SHARED_MEMORY + SUPERVISOR_MEMORY
+
+
+class Instance(Protocol):
+    rlimits: dict[str, int]
+    """What the supervisor must enforce because the backend cannot."""
+
+    async def start(self, secret_digest: str) -> None: ...
+
+    async def connect(self) -> Streams:
+        """A new connection to the supervisor. Raises OSError if it is gone."""
+
+    async def watch(self) -> Stop:
+        """Returns if the backend sees a limit passed that the supervisor cannot see."""
+
+    async def diagnose(self, service: str | None = None) -> str:
+        """What is known of why the sandbox, or a service, has ended; empty if a service still runs."""
+
+    async def remove(self) -> None:
+        """Leaves nothing behind, however far `start` came."""
+
+
+class Backend(Protocol):
+    name: str
+
+    async def prepare(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image: ...
+
+    def instance(self, blueprint: Blueprint) -> Instance: ...
+
+    async def sweep(self, run_ids: Collection[str]) -> None:
+        """Removes what these Runs have left."""
+
+
+@functools.cache
+def supervisor_sources() -> dict[str, bytes]:
+    folder = Path(supervisor.__file__).parent
+    return {f"supervisor/{path.name}": path.read_bytes() for path in sorted(folder.glob("*.py"))}
+
+
+def require_programs(missing: list[str], place: str) -> None:
+    if missing:
+        raise InvalidInput(f"tools.programs: {place} has no {', '.join(missing)}")

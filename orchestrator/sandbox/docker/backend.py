@@ -1,0 +1,180 @@
+"""Starts supervisors in hardened containers."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Collection
+from typing import Self
+
+from orchestrator.errors import Stop
+from orchestrator.sandbox.backend import DEFAULT_IMAGE, SHARED_MEMORY, SPARE_PIDS, Blueprint, Image, Say, Streams
+from orchestrator.sandbox.docker import images
+from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
+from orchestrator.sandbox.docker.volumes import CLEAN_ENV, SUPERVISOR, Volumes, mount
+from orchestrator.spec.base import Json
+from orchestrator.spec.run import SandboxSpec, Service
+from orchestrator.spec.units import format_size
+
+# What package managers and the entry scripts of database images need in order to own files and change user.
+OWNER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "KILL"]
+LAYER_WATCH_SECONDS = 2
+
+
+class DockerBackend:
+    name = "docker"
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.volumes = engine, Volumes(engine)
+        self.prepared: dict[str, Image] = {}
+        self.preparing = asyncio.Lock()
+
+    @classmethod
+    async def open(cls) -> Self:
+        return cls(await Engine.open())
+
+    async def prepare(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
+        key = repr((spec.image, programs, [service.image for service in spec.services]))
+        if key not in self.prepared:
+            async with self.preparing:
+                if key not in self.prepared:
+                    self.prepared[key] = await self.stage(spec, programs, say)
+        return self.prepared[key]
+
+    async def stage(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
+        engine, volumes, name = self.engine, self.volumes, spec.image or DEFAULT_IMAGE
+        image = await images.obtain(engine, name, say)
+        config = image["Config"] or {}
+        if programs is None:
+            programs = (config.get("Labels") or {}).get(f"{LABEL}.programs", "").split()
+        if not (runtime := await engine.call(volumes.find, "runtime")):
+            ours = await images.obtain(engine, DEFAULT_IMAGE, say)
+            runtime = await engine.see_through(volumes.stage_runtime, ours["Id"])
+        toolbox: Json = {"volumes": {}, "masks": []}
+        if "*" not in programs:
+            key = f"{image['Id']} {sorted(programs)}"
+            staged = await engine.call(volumes.find, key)
+            toolbox = staged or await engine.see_through(
+                volumes.stage_toolbox, key, image["Id"], name, programs, runtime
+            )
+        layout = {
+            "volumes": runtime["volumes"] | toolbox["volumes"],
+            # A volume that the image declares would be a writable folder of no size limit.
+            "masks": [*toolbox["masks"], *(config.get("Volumes") or ())],
+            "services": {s.image: (await images.obtain(engine, s.image, say)) for s in spec.services},
+        }
+        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        return Image(name, image["Id"], programs, env, layout)
+
+    def instance(self, blueprint: Blueprint) -> "Container":
+        return Container(self.engine, blueprint)
+
+    async def sweep(self, run_ids: Collection[str]) -> None:
+        for found in await self.engine.call(self.engine.api.containers, all=True, filters={"label": f"{LABEL}.run"}):
+            if found["Labels"][f"{LABEL}.run"] in run_ids:
+                await self.engine.call(self.engine.remove, found["Id"])
+
+
+class Container:
+    was_started = False
+
+    def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
+        self.engine, self.blueprint, self.spec = engine, blueprint, blueprint.spec
+        self.name = f"orchestrator-{blueprint.run_id}-{secrets.token_hex(3)}"
+        self.services = {service.name: f"{self.name}-{service.name}" for service in self.spec.services}
+        self.rlimits: dict[str, int] = {}
+        self.errors = bytearray()
+
+    async def start(self, secret_digest: str) -> None:
+        def start_all() -> None:
+            configs = {self.services[service.name]: self.service_config(service) for service in self.spec.services}
+            for name, config in {self.name: self.config(secret_digest), **configs}.items():
+                self.engine.create(name, {**config, "Labels": {f"{LABEL}.run": self.blueprint.run_id}})
+                self.engine.api.start(name)
+
+        self.was_started = True
+        await self.engine.see_through(start_all)
+
+    def host_config(self, memory: int, pids: int) -> Json:
+        # A quota, unlike NanoCpus, may be larger than the machine.
+        cpu = {"CpuPeriod": 100_000, "CpuQuota": round(self.spec.cpu * 100_000)}
+        limits = {"Memory": memory, "MemorySwap": memory, "PidsLimit": pids, "ShmSize": SHARED_MEMORY, **cpu}
+        return {**HARDENED, **limits, "Runtime": self.spec.runtime_class_name or "", "IpcMode": "private"}
+
+    def config(self, secret_digest: str) -> Json:
+        spec, layout = self.spec, self.blueprint.image.layout
+        owned = f"exec,nosuid,nodev,uid={spec.user},gid={spec.user}"
+        scratch = {folder: f"{owned},size={size}" for folder, size in self.blueprint.scratch_sizes.items()}
+        masks = {folder: "ro,size=4k" for folder in layout["masks"] if folder not in layout["volumes"]}
+        host = self.host_config(self.blueprint.memory_ceiling, spec.pids + SPARE_PIDS) | {
+            "ReadonlyRootfs": not spec.writable_root,
+            "CapAdd": [] if spec.user else [*OWNER_CAPABILITIES, "SYS_PTRACE"],
+            "Mounts": [mount(volume, folder) for folder, volume in layout["volumes"].items()],
+            "Tmpfs": masks | scratch,
+            "AutoRemove": True,
+            "Init": False,
+            "LogConfig": {"Type": "none"},
+            "Dns": ["127.0.0.1"],  # The host's resolver and search domains are none of the task's business.
+            "DnsSearch": ["."],
+        }
+        return {
+            "Image": self.blueprint.image.digest,
+            "Entrypoint": [*SUPERVISOR, "serve", secret_digest],
+            "User": f"{spec.user}:{spec.user}",
+            "WorkingDir": "/",
+            "Hostname": "localhost",
+            "Env": CLEAN_ENV,
+            "HostConfig": host,
+        }
+
+    def service_config(self, service: Service) -> Json:
+        image = self.blueprint.image.layout["services"][service.image]
+        host = self.host_config(service.memory, self.spec.pids) | {
+            "NetworkMode": f"container:{self.name}",
+            "CapAdd": [*OWNER_CAPABILITIES, "NET_BIND_SERVICE"],
+            "Tmpfs": dict.fromkeys((image["Config"] or {}).get("Volumes") or (), f"size={service.memory}"),
+            "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+        }
+        return {
+            "Image": image["Id"],
+            "Entrypoint": service.command,
+            "Cmd": service.args,
+            "User": service.user,
+            "Env": [f"{name}={value}" for name, value in service.env.items()],
+            "HostConfig": host,
+        }
+
+    async def connect(self) -> Streams:
+        try:
+            return await self.engine.exec(self.name, [*SUPERVISOR, "relay"], self.errors)
+        except Stop as problem:
+            self.errors[:] = problem.message.encode()
+            raise ConnectionError from None
+
+    async def watch(self) -> Stop:
+        """Docker cannot limit the size of a writable layer on most file systems."""
+        writable = [*self.services.values(), *([self.name] if self.spec.writable_root else [])]
+        if not writable:
+            await asyncio.Future()
+        while True:
+            await asyncio.sleep(LAYER_WATCH_SECONDS)
+            found = await self.engine.call(self.engine.api.containers, size=True, filters={"name": writable})
+            if sum(container.get("SizeRw", 0) for container in found) > self.spec.disk:
+                return Stop("DiskLimit", f"more than {format_size(self.spec.disk)} was written (sandbox.disk)")
+
+    async def diagnose(self, service: str | None = None) -> str:
+        if not service:
+            errors = self.errors.decode(errors="replace").strip()
+            return errors if errors and "ontainer" not in errors else "its container was stopped or removed"
+        state = (await self.engine.call(self.engine.api.inspect_container, self.services[service]))["State"]
+        if state["Running"]:
+            return ""
+        log = await self.engine.call(self.engine.api.logs, self.services[service], tail=5)
+        return f"it exited with {state['ExitCode']}: {log[-1000:].decode(errors='replace').strip()}"
+
+    async def remove(self) -> None:
+        if not self.was_started:
+            return
+        with contextlib.suppress(Stop):  # With the daemon gone, the sandbox ends by itself or at the next sweep.
+            await asyncio.gather(
+                *(self.engine.call(self.engine.remove, n) for n in (*self.services.values(), self.name))
+            )

@@ -1,0 +1,98 @@
+"""The supervisor's runtime and each toolbox, staged once into volumes. No host folder is ever mounted.
+
+A set of volumes is filled under new names and then published by one more, empty volume whose label describes it.
+So processes that stage at the same time, or die half way, leave nothing that another would take for finished.
+"""
+
+import io
+import json
+import secrets
+import tarfile
+from collections.abc import Callable
+
+from orchestrator.errors import Stop
+from orchestrator.sandbox.backend import require_programs, supervisor_sources
+from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
+from orchestrator.spec.base import Json, sha256
+from orchestrator.supervisor.protocol import RUNTIME
+from orchestrator.supervisor.toolbox import STAGING
+
+LIBRARIES = f"{RUNTIME}/lib"
+SUPERVISOR = [f"{LIBRARIES}/ld.so", "--library-path", LIBRARIES, f"{RUNTIME}/bin/python", "-ISm", "supervisor"]
+# The image's variables are for the task; these would reach into the supervisor.
+CLEAN_ENV = ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"]
+
+
+def mount(volume: str, target: str, read_only: bool = True) -> Json:
+    # Without NoCopy, Docker fills an empty volume with all that the image has there.
+    return {
+        "Type": "volume",
+        "Source": volume,
+        "Target": target,
+        "ReadOnly": read_only,
+        "VolumeOptions": {"NoCopy": True},
+    }
+
+
+class Volumes:
+    """Blocking; call it through `Engine.call`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.api = engine, engine.api
+        self.version = sha256(b"".join(supervisor_sources().values()))
+
+    def find(self, key: str) -> Json | None:
+        present = {v["Name"]: v["Labels"] for v in self.api.volumes({"label": f"{LABEL}.cache"})["Volumes"] or []}
+        for _, labels in sorted(present.items()):
+            if labels[f"{LABEL}.cache"] == sha256(f"{self.version} {key}".encode()):
+                layout: Json = json.loads(labels[f"{LABEL}.layout"])
+                if all(volume in present for volume in layout["volumes"].values()):
+                    return layout
+        return None
+
+    def create(self, kind: str, labels: dict[str, str] | None = None) -> str:
+        name = f"orchestrator-{kind}-{secrets.token_hex(6)}"
+        self.api.create_volume(name, labels={f"{LABEL}.cache": "", **(labels or {})})
+        return name
+
+    def publish(self, key: str, layout: Json) -> Json:
+        labels = {f"{LABEL}.cache": sha256(f"{self.version} {key}".encode()), f"{LABEL}.layout": json.dumps(layout)}
+        self.create("index", labels)
+        return layout
+
+    def stage_runtime(self, image: str) -> Json:
+        volume, sources = self.create("runtime"), io.BytesIO()
+        with tarfile.open(fileobj=sources, mode="w") as tar:
+            for name, content in supervisor_sources().items():
+                (member := tarfile.TarInfo(f"source/{name}")).size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+        command = ["env", "-C", f"{RUNTIME}/source", "python3", "-SBm", "supervisor.runtime", RUNTIME]
+        mounts = [mount(volume, RUNTIME, read_only=False)]
+        self.run(image, command, mounts, lambda name: self.api.put_archive(name, RUNTIME, sources.getvalue()))
+        return self.publish("runtime", {"volumes": {RUNTIME: volume}})
+
+    def stage_toolbox(self, key: str, image: str, name: str, programs: list[str], runtime: Json) -> Json:
+        mounts = [mount(runtime["volumes"][RUNTIME], RUNTIME)]
+        plan = json.loads(self.run(image, [*SUPERVISOR, "plan", *programs], mounts))
+        require_programs(plan["missing"], f"the image {name}")
+        volumes = {folder: self.create("toolbox") for folder in plan["folders"]}
+        mounts += [
+            mount(volume, f"{STAGING}/{index}", read_only=False) for index, volume in enumerate(volumes.values())
+        ]
+        self.run(image, [*SUPERVISOR, "fill", *programs], mounts)
+        return self.publish(key, {"volumes": volumes, "masks": plan["masks"]})
+
+    def run(self, image: str, command: list[str], mounts: list[Json], before: Callable[[str], object] = str) -> bytes:
+        name = f"orchestrator-staging-{secrets.token_hex(6)}"
+        host = {**HARDENED, "ReadonlyRootfs": True, "Mounts": mounts, "LogConfig": {"Type": "json-file"}}
+        config = {"Image": image, "Entrypoint": command, "User": "0", "WorkingDir": "/", "Env": CLEAN_ENV}
+        try:
+            self.engine.create(name, {**config, "HostConfig": {**host, "Memory": 2**29, "PidsLimit": 64}})
+            before(name)
+            self.api.start(name)
+            if self.api.wait(name, timeout=120)["StatusCode"]:
+                errors = self.api.logs(name, tail=3).decode(errors="replace").strip()
+                raise Stop("SandboxUnavailable", f"programs could not be staged from the image: {errors}")
+            return bytes(self.api.logs(name, stderr=False))
+        finally:
+            self.engine.remove(name)

@@ -1,0 +1,1 @@
+"""Traffic out of a sandbox."""

@@ -1,0 +1,11 @@
+ARG BASE=debian:bookworm-slim
+FROM ${BASE}
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates curl gcc git jq libc6-dev make python-is-python3 python3 python3-pip python3-pytest \
+        python3-venv ripgrep \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+RUN useradd --uid 1000 --home-dir /home/agent --shell /bin/bash agent \
+    && mkdir -p /workspace /home/agent /run/orchestrator /.orchestrator
+# What a Run gets when it names no programs. curl is installed, but must be asked for.
+LABEL dev.orchestrator.programs="python3 pip pytest git rg jq make gcc"
