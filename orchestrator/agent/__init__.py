@@ -1,0 +1,1 @@
+"""The loop, its limits, and the verification of its result."""

@@ -1,0 +1,101 @@
+"""The only way to a tool: through the gate, and onto the record."""
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.gate.gate import Call, Origin
+from orchestrator.record.events import UNKNOWN_TOOL, ToolCall, ToolReturned
+from orchestrator.sandbox.sandbox import Sandbox
+from orchestrator.spec.base import Json
+from orchestrator.tools.monitor import Monitor, read_script
+from orchestrator.tools.tool import BadCall, Forbidden, Result, Tool
+
+MAX_ARGUMENT_DEPTH = 32
+
+
+def parse_arguments(text: str) -> Json:
+    """Never repaired: a cut-off call would become a different, valid one."""
+    try:
+        arguments = json.loads(text.strip() or "{}", strict=False, parse_constant=str)
+        encoded = json.dumps(arguments, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise BadCall(f"the arguments are not valid JSON ({error!s:.200}); nothing was run") from None
+    if not isinstance(arguments, dict):
+        raise BadCall("the arguments must be a JSON object")
+    if encoded.count(b"[") + encoded.count(b"{") > MAX_ARGUMENT_DEPTH and depth(arguments) > MAX_ARGUMENT_DEPTH:
+        raise BadCall(f"the arguments are nested more than {MAX_ARGUMENT_DEPTH} levels deep")
+    return arguments
+
+
+def depth(value: object) -> int:
+    levels, layer = 0, [value]
+    while layer := [v for v in layer if isinstance(v, dict | list)]:
+        levels, layer = levels + 1, [item for v in layer for item in (v.values() if isinstance(v, dict) else v)]
+    return levels
+
+
+class Bench:
+    """A sandbox with its gate, and the tools that the model is offered there."""
+
+    def __init__(self, sandbox: Sandbox, monitor: Monitor) -> None:
+        self.sandbox, self.monitor = sandbox, monitor
+        self.gate, self.recorder = monitor.gate, monitor.recorder
+        self.offered: dict[str, Tool] = {}
+
+    def offer(self, tools: Iterable[Tool]) -> None:
+        self.offered |= {tool.definition["name"]: tool for tool in tools}
+
+    async def answer(self, request: ToolCall) -> Result:
+        """A call from the model."""
+        if not (tool := self.offered.get(request.name)):
+            call = Call(request.id, request.name, {"arguments": request.arguments}, "agent", self.sandbox.cwd)
+            reason = f"this Run has no tool {request.name!r:.80}; it has {', '.join([*self.offered, 'finish'])}"
+            return self.refusal(call, self.gate.refuse(call, UNKNOWN_TOOL, reason).reason)
+        try:
+            arguments = parse_arguments(request.arguments)
+        except BadCall as error:
+            return self.reject(request, str(error))
+        return await self.use(tool, arguments, request.id, "agent")
+
+    async def use(self, tool: Tool, arguments: Json, call_id: str, origin: Origin, cwd: str | None = None) -> Result:
+        call = Call(call_id, tool.name, arguments, origin, cwd or self.sandbox.cwd)
+        try:
+            call = replace(call, arguments=await tool.prepare(arguments))
+        except BadCall as error:
+            return self.returned(call_id, tool.name, Result(f"Error: {error}", failed=True))
+        except Forbidden as error:
+            return self.refusal(call, self.gate.refuse(call, error.setting, str(error)).reason)
+        outcome = await self.gate.admit(call, partial(read_script, self.sandbox, self.recorder))
+        if not outcome.allowed:
+            return self.refusal(call, outcome.reason, outcome.by)
+        self.monitor.begin(call_id)
+        started = time.monotonic()
+        result = await tool.run(call.arguments)
+        if notes := self.monitor.take_notes():
+            result = replace(result, text="\n".join([result.text.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
+        return self.returned(call_id, tool.name, result, time.monotonic() - started)
+
+    def reject(self, request: ToolCall, reason: str) -> Result:
+        return self.returned(request.id, request.name, Result(f"Error: {reason}", failed=True))
+
+    def refusal(self, call: Call, reason: str, by: str = "policy") -> Result:
+        text = f"Refused{' by the judge' * (by == 'judge')}: {reason}"
+        return self.returned(call.id, call.tool, Result(text, failed=True, refused=True))
+
+    def returned(self, call_id: str, tool: str, result: Result, seconds: float | None = None) -> Result:
+        result = replace(result, text=self.recorder.secrets.redact(result.text))
+        self.recorder.emit(
+            ToolReturned(
+                call_id=call_id,
+                tool=tool,
+                output=result.text,
+                failed=result.failed,
+                ran=seconds is not None,
+                exit_code=result.exit_code,
+                seconds=seconds or 0,
+            )
+        )
+        return result
