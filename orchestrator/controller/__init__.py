@@ -1,0 +1,1 @@
+"""A Run's life cycle."""

@@ -1,0 +1,71 @@
+"""What a Run's policies, taken together, ask of its sandbox."""
+
+import functools
+from collections.abc import Sequence
+
+from orchestrator.errors import Stop
+from orchestrator.locations import WORKSPACE, bundled
+from orchestrator.sandbox.inputs import PathTest
+from orchestrator.sandbox.sandbox import Confinement
+from orchestrator.spec.catalog import ResolvedPolicy
+from orchestrator.spec.globs import PathGlobs
+from orchestrator.spec.run import SandboxSpec
+
+Policies = Sequence[ResolvedPolicy]
+
+
+def withholding(policies: Policies) -> PathTest:
+    pairs = [(PathGlobs(policy.spec.files.withhold), PathGlobs(policy.spec.files.admit)) for policy in policies]
+    return lambda path: any(path in withheld and path not in admitted for withheld, admitted in pairs)
+
+
+def protected(policies: Policies) -> list[str]:
+    return [glob for policy in policies for glob in policy.spec.files.protect]
+
+
+def in_both(first: list[str] | None, second: list[str] | None) -> list[str] | None:
+    if first is None or second is None:
+        return second if first is None else first
+
+    def under(path: str, folders: list[str]) -> bool:
+        return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
+
+    return sorted({path for path in first if under(path, second)} | {path for path in second if under(path, first)})
+
+
+def confinement(policies: Policies, watched: list[str]) -> Confinement:
+    files = [policy.spec.files for policy in policies]
+    read, write, execute = (
+        functools.reduce(in_both, [getattr(f, name) for f in files], None) for name in ("read", "write", "execute")
+    )
+    if read is not None:  # Writing brings reading with it, so it may reach no further.
+        readable = functools.reduce(in_both, [f.read and f.read + (f.write or []) for f in files], None)
+        write = in_both([WORKSPACE] if write is None else write, readable or [])
+    return Confinement(read, write, execute, watched)
+
+
+def needs(policy: ResolvedPolicy, sandbox: SandboxSpec, counts_refusals: bool) -> set[str]:
+    spec = policy.spec
+    needed: set[str] = set(spec.require)
+    if (spec.files.read, spec.files.write, spec.files.execute) != (None, None, None):
+        needed.add("fileRules")
+    # The bundled rules about nested programs only repeat what the walls hold, so they require nothing.
+    own = [entry.manifest.spec for entry in policy.chain if not entry.source.startswith(str(bundled("policies")))]
+    if counts_refusals or any(r.nested and r.decision != "allow" and not r.tool for spec in own for r in spec.rules):
+        needed.add("execTracking")
+    permitted = {"unprivileged"} if sandbox.user == 0 else set()
+    return needed - set(spec.waive) - permitted - ({"readOnlyRoot"} if sandbox.writable_root else set())
+
+
+def require_protections(
+    policies: Policies, sandbox: SandboxSpec, found: dict[str, bool], counts_refusals: bool
+) -> None:
+    for index, policy in enumerate(policies):
+        if missing := sorted(
+            name for name in needs(policy, sandbox, counts_refusals and not index) if not found.get(name)
+        ):
+            names = ", ".join(missing)
+            advice = f"To run without, add `waive: [{names}]` to that policy, or to one that extends it"
+            raise Stop(
+                "ProtectionMissing", f"the sandbox lacks {names}, which the policy {policy.name} needs. {advice}"
+            )

@@ -1,0 +1,224 @@
+"""One Run, from its pins to its signed end."""
+
+import asyncio
+import functools
+import os
+import traceback
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.agent.account import Account
+from orchestrator.agent.instructions import instructions
+from orchestrator.agent.limits import Budget, Clock
+from orchestrator.agent.loop import Agent
+from orchestrator.agent.script import run_lines
+from orchestrator.agent.verify import Verifier
+from orchestrator.agent.work import Work
+from orchestrator.controller.confinement import protected, withholding
+from orchestrator.controller.models import Models
+from orchestrator.controller.plan import Plan
+from orchestrator.controller.results import Results, holds_results
+from orchestrator.controller.sandboxes import Sandboxes, Setting
+from orchestrator.errors import Stop
+from orchestrator.gate.approvals import Approvals
+from orchestrator.gate.gate import Gate
+from orchestrator.llm.chat import Chat
+from orchestrator.llm.metered import MeteredChat
+from orchestrator.locations import version
+from orchestrator.record.audit import Signer
+from orchestrator.record.events import Role, RunEnded, RunPinned
+from orchestrator.record.recorder import Recorder
+from orchestrator.record.status import Status
+from orchestrator.sandbox.backend import Backend, Image
+from orchestrator.sandbox.inputs import InputReader
+from orchestrator.sandbox.tree import Tree
+from orchestrator.spec.run import Input, SandboxSpec
+from orchestrator.tools.bench import Bench
+from orchestrator.tools.files import EditFile, ReadFile, WriteFile
+from orchestrator.tools.shell import Shell
+from orchestrator.tools.tool import Tool
+
+COLLECTION_SECONDS = 300
+
+
+class Host(Protocol):
+    """What the Runs of a process share."""
+
+    models: Models
+    signer: Signer
+    slots: asyncio.Semaphore
+
+    async def backend(self) -> Backend: ...
+
+
+class Execution:
+    bench: Bench | None = None
+    verifier: Verifier | None = None
+    results: Results | None = None
+    sandboxes: Sandboxes
+
+    def __init__(self, plan: Plan, recorder: Recorder, host: Host, out: Path) -> None:
+        self.plan, self.spec, self.recorder, self.host, self.out = plan, plan.spec, recorder, host, out
+        self.account = Account()
+        recorder.listeners.append(self.account)
+        self.work = Work(self.spec, protected(plan.policies))
+        self.stopped: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
+        self.budget = Budget(self.spec.limits, recorder.status.usage, self.stop)
+        self.clock = Clock(self.spec.limits.time, self.stop, lambda seconds: self.sandboxes.move_deadlines(seconds))
+        self.approvals = Approvals(recorder, min(p.spec.approval_timeout for p in plan.policies), self.clock.paused)
+
+    def stop(self, stop: Stop) -> None:
+        """From anywhere, at any time. The first cause is the one that counts."""
+        if not self.stopped.done():
+            self.stopped.set_result(stop)
+
+    async def run(self) -> Status:
+        async with AsyncExitStack() as stack:
+            stack.callback(self.work.close)
+            working = asyncio.create_task(self.attempt(stack))
+            ending = await self.stopped
+            working.cancel()
+            await asyncio.wait([working])
+            self.clock.stop()
+            ending, report = await self.keep_work(ending)
+        self.clock.stop()
+        event = RunEnded(phase=ending.phase, reason=ending.reason, message=ending.message, report=report)
+        self.recorder.end(event, self.host.signer.seal)
+        return self.recorder.status
+
+    async def attempt(self, stack: AsyncExitStack) -> None:
+        try:
+            await stack.enter_async_context(self.host.slots)
+            await self.perform(stack)
+            self.stop(Stop("Completed", self.verified_by()))
+        except Stop as stop:
+            self.stop(stop)
+        except Exception as error:
+            self.recorder.note("".join(traceback.format_exception(error)))
+            self.stop(
+                Stop("InternalError", f"{error!r:.300}; `orchestrator show {self.recorder.status.id}` has the details")
+            )
+
+    async def perform(self, stack: AsyncExitStack) -> None:
+        plan, spec, recorder = self.plan, self.spec, self.recorder
+        self.results = Results(self.out, plan.run.name, recorder.status.id)
+        chats = self.open_chats()
+        backend = await self.host.backend()
+        self.sandboxes = Sandboxes(backend, recorder.status.id, self.budget, self.clock, self.stop)
+        image = await self.furnish(spec.sandbox, spec.tools.programs, spec.inputs, self.work.inputs)
+        recorder.emit(await self.pins(backend, image))
+        recorder.flush(status=True)
+
+        self.clock.start()
+        gate = Gate(plan.rules, spec.goal, chats.get("commandJudge"), self.approvals, recorder)
+        setting = Setting(spec.sandbox, image, plan.policies, gate, self.work.inputs, spec.setup)
+        setting.counts_refusals = any(check.refusals for check in spec.checks)
+        self.bench = bench = await stack.enter_async_context(self.sandboxes.open(setting, "task"))
+        await self.sandboxes.set_up(bench, setting)
+        shell = Shell(bench.sandbox, spec.limits.command_time, plan.secrets)
+        open_copy = functools.partial(self.sandboxes.open_copy, setting)
+        self.verifier = verify = Verifier(spec, bench, self.work, self.account, open_copy, chats.get("resultJudge"))
+        if spec.task:
+            bench.offer(await self.tools(shell, gate, stack))
+            briefing = instructions(spec, image.programs, plan.policies[0].spec.network, protected(plan.policies))
+            await Agent(chats["agent"], bench, self.budget, verify, spec.review.rounds).solve(briefing, spec.task)
+        else:
+            failure = await run_lines(spec.script or [], "script", shell, bench, self.budget)
+            problem = await verify(self.account.transcript(), reviewed=not failure)
+            if cause := failure or problem:
+                raise cause
+
+    def open_chats(self) -> dict[Role, Chat]:
+        chats: dict[Role, Chat] = {}
+        for role, entry in self.plan.models.items():
+            open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets)
+            if role == "agent":  # A judge may never be needed.
+                open_source()
+            chats[role] = MeteredChat(entry.manifest.spec, open_source, role, self.budget, self.recorder)
+        return chats
+
+    async def tools(self, shell: Shell, gate: Gate, stack: AsyncExitStack) -> list[Tool]:
+        files = [
+            kind(shell.sandbox, self.work.protected, self.plan.secrets) for kind in (ReadFile, WriteFile, EditFile)
+        ]
+        builtin: list[Tool] = [shell, *files]
+        tools = [tool for tool in builtin if tool.name in self.spec.tools.builtin]
+        for wanted in self.spec.tools.mcp:
+            from orchestrator.controller.servers import server_tools  # The MCP SDK is slow to load.
+
+            tools += await server_tools(wanted, self.plan, gate, self.sandboxes, self.furnish, stack)
+        return tools
+
+    async def furnish(self, sandbox: SandboxSpec, programs: list[str] | None, inputs: list[Input], tree: Tree) -> Image:
+        """Gets an image ready, and reads the inputs into `tree`."""
+        backend, ceiling = self.sandboxes.backend, self.plan.ceiling
+        image = await backend.prepare(sandbox, programs, self.recorder.note)
+        if (kept := ceiling.programs(image.programs)) != image.programs:  # The image's own list is capped too.
+            image = await backend.prepare(sandbox, kept, self.recorder.note)
+        home, out = os.path.realpath(self.recorder.store.folder), os.path.realpath(self.out)
+        reader = InputReader(
+            tree,
+            withholding(self.plan.policies),
+            sandbox.disk,
+            lambda folder: folder == home or holds_results(folder, out),
+        )
+        for note in [*ceiling.take_notes(), *await asyncio.to_thread(reader.read, inputs)]:
+            self.recorder.note(note)
+        return image
+
+    async def pins(self, backend: Backend, image: Image) -> RunPinned:
+        plan, tools = self.plan, self.spec.tools
+        return RunPinned(
+            backend=backend.name,
+            image=image.name,
+            image_digest=image.digest,
+            models=plan.model_pins(),
+            policies=plan.policy_pins(),
+            tools=[*tools.builtin, *(f"{wanted.server}/{name}" for wanted in tools.mcp for name in wanted.tools)],
+            programs=image.programs,
+            limits=self.spec.limits.dump() | self.spec.sandbox.dump(include={"cpu", "memory", "disk", "pids"}),
+            inputs_digest=await asyncio.to_thread(self.work.inputs.digest),
+            replay=any(entry.manifest.spec.replay for entry in plan.models.values()),
+            version=version(),
+        )
+
+    def verified_by(self) -> str:
+        count = len(self.spec.checks)
+        grounds = [f"{count} check{'s' * (count > 1)}"] * bool(count) + ["the result judge"] * self.spec.reviewed
+        return f"verified by {' and '.join(grounds)}" if grounds else "finished, with no check or review"
+
+    async def keep_work(self, ending: Stop) -> tuple[Stop, str]:
+        if self.bench and ending.reason != "Completed":  # An accepted result is saved exactly as it was verified.
+            try:
+                async with asyncio.timeout(COLLECTION_SECONDS):
+                    await self.bench.sandbox.end_processes()
+                    await self.work.collect(self.bench.sandbox, self.recorder, restore=False)
+            except (Stop, TimeoutError) as problem:
+                self.recorder.note(
+                    f"the latest changes could not be fetched: {problem or 'the sandbox does not answer'}"
+                )
+        report = self.plan.secrets.scrub(self.report(ending))
+        if self.results:
+            saved = await asyncio.to_thread(self.results.save, report, self.work, 2 * self.spec.sandbox.disk)
+            for note in self.results.notes if self.bench else ():
+                self.recorder.note(note)
+            self.recorder.emit(saved)
+            if errors := self.results.errors:
+                ending = Stop("ResultsNotSaved", f"{errors[0]} (before that: {ending.reason}, {ending.message})")
+        return ending, report
+
+    def report(self, ending: Stop) -> str:
+        handed_in = self.verifier.report if self.verifier and self.spec.task else ""
+        parts = ["(Replay: the model's replies were played back from a recording.)"] * self.recorder.status.replay
+        if ending.reason != "Completed":
+            parts.append(f"{ending.phase} ({ending.reason}): {ending.message}")
+        if self.spec.script:
+            parts.append(self.account.transcript())
+        elif ending.reason == "Completed":
+            parts.append(handed_in)
+        else:
+            parts += [f"The agent's report, which was not accepted:\n\n{handed_in}"] * bool(handed_in) + [
+                self.account.so_far()
+            ]
+        return "\n\n".join(filter(None, parts))

@@ -1,0 +1,47 @@
+"""The model clients of a process. Runs that use the same endpoint share its connections."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+
+from orchestrator.llm.chat import Source
+from orchestrator.llm.prices import pricing
+from orchestrator.llm.replay import ReplayModel, recorded_replies, replies_in_file
+from orchestrator.record.events import ModelReplied
+from orchestrator.record.redact import Secrets
+from orchestrator.record.store import Store
+from orchestrator.spec.model import ModelSpec
+
+
+def live_model(spec: ModelSpec, secrets: Secrets) -> Source:
+    from orchestrator.llm.client import LiveModel
+
+    pricing(spec)
+    return LiveModel(spec, secrets.read_header(spec.api_key) if spec.api_key else None, secrets.headers(spec))
+
+
+class Models:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.live: dict[str, asyncio.Future[Source]] = {}
+
+    def opener(self, spec: ModelSpec, secrets: Secrets) -> Callable[[], asyncio.Future[Source]]:
+        if replay := spec.replay:
+            source = ReplayModel(replies_in_file(replay.file) if replay.file else self.replies_of(replay.run or ""))
+            (ready := asyncio.Future[Source]()).set_result(source)
+            return lambda: ready
+        return functools.partial(self.open_live, spec.model_dump_json(), spec, secrets)
+
+    def open_live(self, key: str, spec: ModelSpec, secrets: Secrets) -> asyncio.Future[Source]:
+        """Loading the client takes as long as starting a sandbox, so it happens in a thread meanwhile."""
+        if key not in self.live:
+            self.live[key] = asyncio.ensure_future(asyncio.to_thread(live_model, spec, secrets))
+        return self.live[key]
+
+    def replies_of(self, run: str) -> list[ModelReplied]:
+        return recorded_replies(self.store.lines(self.store.find(run, finished=True).status.id), f"the Run {run}")
+
+    async def close(self) -> None:
+        for opening in self.live.values():
+            if opening.done() and not opening.cancelled() and not opening.exception():
+                await opening.result().close()

@@ -1,0 +1,162 @@
+"""Resolves a Run against the manifests that it names, so that all that can be wrong is found before anything starts."""
+
+import os
+from dataclasses import dataclass, field
+from urllib.request import getproxies_environment
+
+from orchestrator.controller.ceiling import Ceiling
+from orchestrator.errors import InvalidInput
+from orchestrator.gate.rules import Policies
+from orchestrator.llm.prices import pricing
+from orchestrator.record.events import Role
+from orchestrator.record.redact import Secrets
+from orchestrator.sandbox.egress.destinations import Destinations, origin
+from orchestrator.spec.base import Json, without_credentials
+from orchestrator.spec.catalog import Catalog, ResolvedPolicy
+from orchestrator.spec.load import Sourced
+from orchestrator.spec.mcp import McpServer, McpServerSpec
+from orchestrator.spec.model import Model
+from orchestrator.spec.run import Input, Run, RunSpec
+from orchestrator.spec.tls import tls_context
+
+NO_MODEL = "set OPENAI_MODEL (or pass --model) with OPENAI_API_KEY or OPENAI_BASE_URL, or add a Model named default"
+
+
+@dataclass
+class Plan:
+    run: Run
+    spec: RunSpec
+    """The Run's, under the caps of its policies."""
+    policies: list[ResolvedPolicy]
+    """The Run's own, then the ceiling."""
+    rules: Policies
+    ceiling: Ceiling
+    models: dict[Role, Sourced[Model]] = field(default_factory=dict)
+    """By role."""
+    servers: dict[str, McpServerSpec] = field(default_factory=dict)
+    secrets: Secrets = field(default_factory=Secrets)
+
+    def model_pins(self) -> dict[str, Json]:
+        pins: dict[str, Json] = {}
+        for role, entry in self.models.items():
+            spec = entry.manifest.spec
+            about = spec.dump(exclude={"headers", "proxy", "base_url"}, exclude_defaults=True)
+            about |= {"baseUrl": without_credentials(spec.base_url)} if spec.model else {}
+            pins[role] = {"name": entry.manifest.name, "source": entry.source, **about}
+        return pins
+
+    def policy_pins(self) -> list[Json]:
+        return [
+            {
+                "name": p.name,
+                "source": p.chain[0].source,
+                "digest": p.spec.digest,
+                "spec": p.spec.dump(exclude_defaults=True),
+            }
+            for p in self.policies
+        ]
+
+
+class Planner:
+    def __init__(self, catalog: Catalog, operator: Catalog | None = None, has_secrets: bool = True) -> None:
+        """`operator` holds the ceiling. Its judge is looked up there, where a Run's files cannot shadow it."""
+        self.catalog, self.operator, self.has_secrets = catalog, operator, has_secrets
+        self.ceiling = [operator.main_policy("the ceiling")] if operator else []
+        self.resolved: dict[str, tuple[list[ResolvedPolicy], Policies]] = {}
+
+    def plan(self, entry: Sourced[Run]) -> Plan:
+        try:
+            return self.resolve(entry.manifest)
+        except InvalidInput as error:
+            raise InvalidInput(f"{entry.source}: {error}") from None
+
+    def resolve(self, run: Run) -> Plan:
+        if run.spec.policy not in self.resolved:
+            policies = [self.catalog.policy(run.spec.policy), *self.ceiling]
+            self.resolved[run.spec.policy] = policies, Policies(policies)
+        policies, rules = self.resolved[run.spec.policy]
+        ceiling = Ceiling(policies)
+        plan = Plan(run, ceiling.run(run.spec), policies, rules, ceiling)
+        require_inputs(plan.spec.inputs)
+        self.add_models(plan)
+        self.add_servers(plan)
+        if self.has_secrets:
+            self.require_judges(plan)
+            read_secrets(plan)
+        return plan
+
+    def add_models(self, plan: Plan) -> None:
+        spec = plan.spec
+        is_pinned = bool(self.operator and self.ceiling[0].spec.caps.judge)
+        judges = self.operator if self.operator and is_pinned else self.catalog
+        judge = spec.judge or spec.model
+        may_need_judge = any(
+            p.spec.default == "judge" or p.spec.unclear == "judge" or any(r.decision == "judge" for r in p.spec.rules)
+            for p in plan.policies
+        )
+        wanted: dict[Role, object] = {
+            "agent": spec.task and self.catalog.model(spec.model),
+            "commandJudge": may_need_judge and judges.model(judge),
+            "resultJudge": spec.reviewed and judges.model(spec.review.model or judge),
+        }
+        plan.models = {role: model for role, model in wanted.items() if isinstance(model, Sourced)}
+        if "cost_usd" in spec.limits.model_fields_set:
+            for model in (entry.manifest for entry in plan.models.values()):
+                if model.spec.model and not pricing(model.spec):
+                    raise InvalidInput(
+                        f"costUSD is limited, but {model.spec.model} has no known price; give its Model a `price`"
+                    )
+
+    def require_judges(self, plan: Plan) -> None:
+        spec = plan.spec
+        if (spec.task and "agent" not in plan.models) or (spec.reviewed and "resultJudge" not in plan.models):
+            raise InvalidInput(f"no model is configured; {NO_MODEL}")
+        for line in [*spec.setup, *(spec.script or ())] if "commandJudge" not in plan.models else ():
+            if (verdict := plan.rules.decide_command(line)).decision == "judge":
+                advice = f"Allow it in the policy, or {NO_MODEL}"
+                raise InvalidInput(
+                    f"the line {line!r:.100} needs a judge, and there is none: {verdict.explanation}. {advice}"
+                )
+
+    def add_servers(self, plan: Plan) -> None:
+        for wanted in plan.spec.tools.mcp:
+            spec = self.catalog.find(McpServer, wanted.server).manifest.spec
+            if wanted.server in plan.servers:
+                raise InvalidInput(f"tools.mcp lists the server {wanted.server} twice")
+            if spec.command:
+                require_inputs(spec.inputs)
+                programs = plan.ceiling.programs(spec.programs)
+                spec = spec.changed(programs=programs, sandbox=plan.ceiling.sandbox(spec.sandbox, programs))
+            elif self.ceiling and not Destinations([self.ceiling[0].spec.network]).allows_host(*origin(spec.url or "")):
+                raise InvalidInput(f"the MCP server {wanted.server} is not at a host in the ceiling's network.allow")
+            plan.servers[wanted.server] = spec
+
+
+def require_inputs(inputs: list[Input]) -> None:
+    for path in (path for source in inputs if (path := source.from_ or source.archive)):
+        if not os.path.exists(path):
+            raise InvalidInput(f"the input {path} does not exist")
+
+
+def read_secrets(plan: Plan) -> None:
+    """All of them now, so that each is redacted from the first event on."""
+    secrets, spec = plan.secrets, plan.spec
+    secrets.add(os.environ.get("OPENAI_API_KEY", "").strip())
+    networks = [*(policy.spec.network for policy in plan.policies), *(s.network for s in plan.servers.values())]
+    for url in (*getproxies_environment().values(), *(source.git.url for source in spec.inputs if source.git)):
+        secrets.add_url(url)
+    for model in (entry.manifest.spec for entry in plan.models.values()):
+        secrets.add_url(model.base_url)
+        secrets.headers(model)
+        if model.api_key:
+            secrets.read_header(model.api_key)
+        if model.tls.model_fields_set:
+            tls_context(model.tls)
+    for credential in (credential for network in networks for credential in network.credentials):
+        secrets.read_header(credential.secret)
+        tls_context(credential.tls)
+    for server in plan.servers.values():
+        secrets.add_url(server.url)
+        secrets.headers(server)
+        for reference in server.secrets.values():
+            secrets.read(reference)

@@ -1,0 +1,92 @@
+"""A Run's folder of results. Only regular files are made in it, so nothing can lead outside."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.agent.work import MAX_PATCHED_FILE, Work
+from orchestrator.errors import InvalidInput
+from orchestrator.record.audit import file_digest
+from orchestrator.record.events import ResultsSaved
+from orchestrator.sandbox.inputs import listing
+from orchestrator.sandbox.patch import fits_a_patch
+from orchestrator.text import inert
+
+REPORT, PATCH = "report.md", "changes.patch"
+MAX_LISTED_CHANGES = 10_000
+
+
+def holds_results(folder: str, out: str) -> bool:
+    return os.path.dirname(folder) == out and all(os.path.exists(f"{folder}/{n}") for n in (REPORT, PATCH))
+
+
+class Results:
+    def __init__(self, out: Path, name: str, run_id: str) -> None:
+        """Claims the folder at once, so that a Run never does work that it cannot keep."""
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            try:
+                (folder := out / name).mkdir()
+            except FileExistsError:
+                (folder := out / f"{name}-{run_id}").mkdir()
+            for file in (REPORT, PATCH):
+                (folder / file).touch()
+        except OSError as error:
+            raise InvalidInput(f"cannot write results to {out}: {error.strerror}") from None
+        self.folder = folder.absolute()
+        self.digests: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.errors: list[str] = []
+
+    def save(self, report: str, work: Work, room: int) -> ResultsSaved:
+        """Each part is tried whatever became of the others."""
+        self.write(REPORT, [inert(report).strip().encode() + b"\n"], replace=True)
+        outputs, large = work.outputs(), work.too_large_to_patch()
+        files = {f"outputs/{path}": node for path, node in outputs.items()}
+        files |= {
+            f"large-files/{path}": work.changes[path] for path in large if path not in outputs and fits_a_patch(path)
+        }
+        left_out = [path for path, node in work.changes.items() if node.kind == "oversized"]
+        for name, node in files.items():
+            if node.size > room:  # Links can name one file many times.
+                left_out.append(name)
+            else:
+                room -= node.size
+                self.write(name, node.chunks(), executable=bool(node.mode & 0o100))
+        try:
+            with (self.folder / PATCH).open("w+b") as patch:
+                work.write_patch(patch)
+                patch.seek(0)
+                self.digests[PATCH] = file_digest(patch)
+        except OSError as error:
+            self.errors.append(f"{PATCH}: {error}")
+        changed = work.changed()
+        about = {
+            f"saved as files and not in the patch, being over {MAX_PATCHED_FILE >> 20} MiB": large,
+            "not saved, being larger than sandbox.disk": left_out,
+            "not in the patch, as by-products": [
+                p for p, n in work.changes.items() if n.kind == "byproduct" and "cache" not in p
+            ],
+            "not in the patch, since git refuses the name": [p for p in changed if not fits_a_patch(p)],
+            "no output matches": [glob for glob in work.output_globs if not work.matching([glob])],
+        }
+        self.notes += [f"{what}: {listing(paths)}" for what, paths in about.items() if paths]
+        listed = {inert(path): state for path, state in list(changed.items())[:MAX_LISTED_CHANGES]}
+        return ResultsSaved(folder=str(self.folder), changes=listed, digests=self.digests)
+
+    def write(self, name: str, chunks: Iterable[bytes], executable: bool = False, replace: bool = False) -> None:
+        name = re.sub(r"[\n\t]", " ", inert(name))
+        path, total = self.folder / name, hashlib.sha256()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Exclusive, since two names can be one file on a disk that ignores case.
+            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (os.O_TRUNC if replace else os.O_EXCL)
+            with open(os.open(path, flags, 0o777 if executable else 0o666), "wb") as file:
+                for chunk in chunks:
+                    file.write(chunk)
+                    total.update(chunk)
+            self.digests[name] = f"sha256:{total.hexdigest()}"
+        except OSError as error:
+            self.errors.append(f"{name:.200}: {error.strerror}")
