@@ -61,7 +61,7 @@ class Reader:
                     yield self.document
 
     def value(self, event: Any, location: Location) -> Any:
-        self.document.lines.setdefault(location, event.start_mark.line + 1)
+        self.document.lines.setdefault(location, line_of(event))
         values, characters = self.values, self.characters
         self.count(event, 1, len(getattr(event, "value", "")))
         if len(location) > MAX_DEPTH:
@@ -100,7 +100,7 @@ class Reader:
                 raise self.error(key, "a key must be text; put text that starts with { or [ in quotes")
             if key.value in own:
                 raise self.error(key, f"{key.value!r} is given twice")
-            self.document.lines[*location, key.value] = key.start_mark.line + 1
+            self.document.lines[*location, key.value] = line_of(key)
             value = self.value(next(self.events), (*location, key.value))
             if key.value != "<<":
                 own[key.value] = value
@@ -122,7 +122,11 @@ class Reader:
             raise self.error(event, f"expands to more than {MAX_VALUES:,} values or {4 * MAX_BYTES >> 20} MiB")
 
     def error(self, event: Any, message: str) -> InvalidInput:
-        return InvalidInput(f"{self.document.source}:{event.start_mark.line + 1}: {message}")
+        return InvalidInput(f"{self.document.source}:{line_of(event)}: {message}")
+
+
+def line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def height(value: Any) -> int:
