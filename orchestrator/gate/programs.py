@@ -27,7 +27,6 @@ WRAPPERS = {
     "xargs": ("-[0rtx]+|--null|--no-run-if-empty|--verbose", "-[InLPsdE]|--max-args|--max-procs|--delimiter", 0),
     "sudo": ("-[EHnk]+", "-[ug]", 0),
 }
-DECLARATIONS = ("declare", "typeset", "export", "local", "readonly", "unset")  # the parser has read their arguments
 # These change what later words mean, or run text that the gate never sees as a command.
 OPAQUE = re.compile(
     r"alias|hash|enable|let|coproc|fc|bind|complete|compgen|mapfile|readarray|declare|typeset|export|local|readonly"
@@ -76,13 +75,13 @@ class Analysis:
     unclear: list[str] = field(default_factory=list)
     loops: bool = False
 
-    def add_script(self, text: str, depth: int = 0) -> "Analysis":
-        script = shell.parse(text)
+    def add_script(self, text: str, depth: int = 0, is_bash: bool = True) -> "Analysis":
+        script = shell.parse(text, is_bash)
         self.reads += script.reads
         self.writes += script.writes
         self.unclear += script.unclear
         self.loops |= script.loops
-        self.add_variables(script.variables)
+        self.add_variables(script.numbers | script.texts)
         for words in script.commands:
             self.add_command(words, depth)
         return self
@@ -96,7 +95,7 @@ class Analysis:
             return
         command = identify(words)
         name, args = command.name, words[1:]
-        if OPAQUE(words[0].text) and (args or depth or name not in DECLARATIONS):
+        if OPAQUE(words[0].text) and (args or depth or name not in shell.DECLARATIONS):
             self.unclear.append(f"what {name} does here")
         runs_another = False
         if name in WRAPPERS:
@@ -158,7 +157,9 @@ class Analysis:
         if not all(word.exact and not word.text.startswith(("-", "+")) for word in args):
             self.unclear.append(f"which text {name} runs")
             return False
-        self.add_script(" ".join(word.text for word in args), depth)
+        self.add_script(
+            " ".join(word.text for word in args), depth, is_bash=name == "bash" or (name not in SHELLS and depth == 1)
+        )
         return True
 
     def add_find_actions(self, args: list[Word], depth: int) -> Iterator[Word]:

@@ -1,339 +1,274 @@
-"""Finds what shell text would do.
+"""Finds what shell text would do, in one pass, for the part of bash's grammar that ordinary commands use.
 
-tree-sitter agrees with bash on what is valid far more than on what it means. So only listed kinds of node count as
-understood, the text of every leaf and gap is checked as well, and all else is reported as unclear.
+General parsers agree with bash on what is valid far more than on what it means, and tree-sitter's takes quadratic time
+and memory on text that a model could write. Here, all that is not spelled out is reported as unclear.
 """
 
 import re
-from dataclasses import dataclass, field
-from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from orchestrator.gate.scanner import BLANKS, Scanner, Script, Unclear
+from orchestrator.gate.words import Word
+from orchestrator.spec.globs import alternatives
 
-from orchestrator.gate.words import UNKNOWN, Part, Word
-
-PARSER = Parser(Language(tree_sitter_bash.language()))
-MAX_DEPTH = 24
-
-# fmt: off
-STRUCTURES = {
-    "program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "if_statement", "elif_clause",
-    "else_clause", "while_statement", "do_group", "variable_assignments", "case_statement", "case_item",
-}
-EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "arithmetic_expansion"}
-WORDS = EXPANSIONS | {
-    "word", "number", "string", "raw_string", "ansi_c_string", "concatenation", "process_substitution",
-    "brace_expression", "extglob_pattern", "variable_name", "test_operator", "regex",
-}
-# fmt: on
-REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
-
-BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*").fullmatch
-SPACE = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*").fullmatch
-BARE = re.compile(r"""(?:\\[^\n]|[^\\\s`'"$;&|<>()]|\$(?![\w({\['"@*#?!$-]))*""", re.ASCII).fullmatch
-LITERAL = re.compile(r"(?:\\.|[^\\`$]|\$(?![\w({\[@*#?!$-]|\\\n))*", re.DOTALL).fullmatch
-PARAMETER = re.compile(
-    r"""\$(?:\w+|[@*#?!$-])
-    |\$\{\#?(?:\w+(?:\[(?:[@*]|\d+)\])?|[@*#?!$])(?:(?::?[-+?]|[#%/^,])(?:[^`$'"\\{}()]|\$\w)*|:[\d :-]+)?\}""",
-    re.VERBOSE | re.ASCII,
-).fullmatch
-ARITHMETIC = re.compile(r"(?:[\w \t+*/%<>=!&|^~?:,;()-]|\$[\w?#]|\$\{\w+\})*", re.ASCII).fullmatch
+MAX_DEPTH = 40
+DECLARATIONS = ("declare", "typeset", "export", "local", "readonly", "unset")
+END = r"(?=[ \t\n;&|()]|[<>](?!\()|\Z)"
+KEYWORD = re.compile(rf"(?:if|then|elif|else|fi|while|until|for|in|do|done|case|esac|[{{}}!]|\[\[){END}")
+COMMENT = re.compile(r"#[^\n]*+")
+JOINER = re.compile(r"&&|\|[|&]?")
+SEPARATOR = re.compile(r";(?![;&])|&")
+CASE_END = re.compile(r";;&?|;&")
+REDIRECTION = re.compile(r"(\d++|\{\w++\})?(<<<|<<-?|<[>&]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
+DESCRIPTOR = re.compile(rf"\d++-?{END}|-", re.ASCII)
+DELIMITER = re.compile(rf"""(?:(['"])([\w .-]++)\1|(\\?)([\w.-]++)){END}""")
+NAME = re.compile(rf"[A-Za-z_]\w*+{END}", re.ASCII)
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)\+?=", re.ASCII)
+SUBSCRIPT = re.compile(r"\w++\[")
+BRACE_LIST = re.compile(rf"[\w./-]*+(?:\{{[\w./-]++(?:,[\w./-]++){{1,9}}\}}[\w./-]*+){{1,2}}{END}")
+TEST_OPERATOR = re.compile(r"&&|\|\|?|[<>](?!\()|[()]")
+NUMBER = re.compile(r"-?\d+|\{\d+\.\.\d+\}|\$\(seq[ \d]+\)|\$\?|\$\(\([^()]*\)\)").fullmatch
+READS_INTO_VARIABLES = ("read", "printf", "getopts", "mapfile", "readarray", "wait")
 
 
-@dataclass
-class Script:
-    commands: list[list[Word]] = field(default_factory=list)
-    reads: list[Word] = field(default_factory=list)
-    writes: list[Word] = field(default_factory=list)
-    variables: set[str] = field(default_factory=set)
-    """Those that it sets."""
-    unclear: list[str] = field(default_factory=list)
-    loops: bool = False
+def parse(text: str, is_bash: bool = True) -> Script:
+    script = Script(is_bash=is_bash)
+    try:
+        Parser(text, script).program()
+    except Unclear as what:
+        script.unclear.append(str(what))
+    filled = [words for words in script.commands if any(word.text in READS_INTO_VARIABLES for word in words[:3])]
+    numbers = script.numbers - script.texts - {word.text.removeprefix("-v") for words in filled for word in words}
+    if unknown := {name for name in script.calculated if name not in numbers or not name.islower()}:
+        script.unclear.append(f"whether {min(unknown)} is a number")
+    return script
 
 
-def parse(text: str) -> Script:
-    return Reader(text.encode(errors="replace")).read()
+class Parser(Scanner):
+    is_substituted = False
 
+    def __init__(self, text: str, script: Script, depth: int = 0) -> None:
+        super().__init__(text, script, depth)
+        self.documents: list[tuple[str, bool, bool]] = []  # delimiter, whether it is quoted, whether tabs are stripped
 
-class Reader:
-    def __init__(self, source: bytes) -> None:
-        self.source, self.script = source, Script()
-        self.pending: list[Node] = []
-        self.stray: dict[int, list[Node]] = {}  # arguments that the grammar files under a redirection
-        # Arithmetic evaluates a variable's text, which can hold a command, so it may only use those set to numbers.
-        self.calculated: set[str] = set()
-        self.numbers: set[str] = set()
-        self.texts: set[str] = set()
+    def program(self) -> None:
+        self.commands()
+        if self.at < len(self.text) or self.documents:
+            raise Unclear(self.here())
 
-    def read(self) -> Script:
-        root = PARSER.parse(self.source).root_node
-        if root.has_error or not BLANK(self.source[: root.start_byte] + self.source[root.end_byte :]):
-            self.script.unclear.append("what it means, since it does not parse")
-        self.pending.append(root)
-        while self.pending:
-            self.statement(self.pending.pop())
-        self.texts |= {word.text for command in self.script.commands if sets_variables(command) for word in command}
-        if unknown := {name for name in self.calculated if name not in self.numbers - self.texts or not name.islower()}:
-            self.script.unclear.append(f"whether {min(unknown)} is a number")
-        return self.script
+    def substitution(self) -> None:
+        outer = self.documents, self.is_substituted
+        self.documents, self.is_substituted = [], True
+        self.commands()
+        self.expect(not self.documents and self.skip(")"))
+        self.documents, self.is_substituted = outer
 
-    def text(self, node: Node) -> str:
-        return self.source[node.start_byte : node.end_byte].decode(errors="replace")
+    def expect(self, condition: object) -> None:
+        if not condition:
+            raise Unclear(self.here())
 
-    def doubt(self, node: Node) -> None:
-        excerpt = self.source[node.start_byte : min(node.end_byte, node.start_byte + 60)].decode(errors="replace")
-        self.script.unclear.append(f"what {excerpt!r} means")
+    def keyword(self, *expected: str) -> bool:
+        self.take(BLANKS)
+        return bool((match := KEYWORD.match(self.text, self.at)) and match[0] in expected and self.take(KEYWORD))
 
-    def queue(self, node: Node) -> None:
-        """Whatever a node holds, with nothing but blanks between."""
-        at = node.start_byte
-        for child in (children := node.children):
-            if not BLANK(self.source, at, child.start_byte):
-                self.doubt(node)
-            at = child.end_byte
-        self.pending += [child for child in reversed(children) if child.is_named]
+    def skip_lines(self) -> None:
+        while self.take(BLANKS) and (self.take(COMMENT) or self.sees("\n")):
+            if self.skip("\n"):
+                self.read_documents()
 
-    def statement(self, node: Node) -> None:
-        kind = node.type
-        self.script.loops |= kind == "do_group"
-        if kind == "compound_statement" and node.children[0].type == "((":
-            self.arithmetic(node, self.text(node))
-        elif kind in STRUCTURES:
-            self.queue(node)
-        elif kind in WORDS:
-            self.word(node)
-        elif kind in REDIRECTS:
-            self.redirect(node)
-        elif handler := getattr(self, f"on_{kind}", None):
-            handler(node)
+    def commands(self) -> None:
+        """As many as follow."""
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise Unclear(f"what is nested more than {MAX_DEPTH} levels deep")
+        self.skip_lines()
+        while self.command():
+            self.take(BLANKS)
+            while self.take(JOINER):
+                self.skip_lines()
+                self.expect(self.command())
+                self.take(BLANKS)
+            if not (self.take(SEPARATOR) or self.sees("\n", "#")):
+                break
+            self.skip_lines()
+        self.depth -= 1
+
+    def block(self, closing: str) -> None:
+        self.commands()
+        self.expect(self.keyword(closing))
+
+    def command(self) -> bool:
+        while self.keyword("!"):
+            pass
+        if not self.compound():
+            return not KEYWORD.match(self.text, self.at) and self.simple()
+        while self.take(BLANKS) and self.redirection():
+            pass
+        return True
+
+    def compound(self) -> bool:
+        if self.sees("((") and self.arithmetic(self.at):
+            self.bashism()
+        elif self.skip("("):
+            self.commands()
+            self.expect(self.skip(")"))
+        elif self.keyword("{"):
+            self.block("}")
+        elif self.keyword("if"):
+            self.conditional()
+        elif self.keyword("while", "until"):
+            self.commands()
+            self.loop_body()
+        elif self.keyword("for"):
+            self.for_header()
+            self.loop_body()
+        elif self.keyword("case"):
+            self.case()
+        elif self.keyword("[["):
+            self.test()
         else:
-            self.doubt(node)
-            self.pending += node.named_children
+            return False
+        return True
 
-    def on_comment(self, node: Node) -> None:
-        at = node.start_byte
-        while self.source.endswith(b"\\\n", 0, at):
-            at -= 2
-        if at and (self.source[at - 1] not in b" \t\n;&|(" or self.source[at - 2 : at - 1] == b"\\"):
-            self.doubt(node)
+    def conditional(self) -> None:
+        self.block("then")
+        self.commands()
+        while self.keyword("elif"):
+            self.block("then")
+            self.commands()
+        if self.keyword("else"):
+            self.commands()
+        self.expect(self.keyword("fi"))
 
-    def on_redirected_statement(self, node: Node) -> None:
-        last = node.child_by_field_name("body")
-        while last and last.type in ("list", "pipeline", "negated_command", "redirected_statement"):
-            last = last.child_by_field_name("body") if last.type == "redirected_statement" else last.named_children[-1]
-        if stray := [word for child in node.children for word in stray_arguments(child)]:
-            if last and last.type == "command":
-                self.stray[last.id] = stray + self.stray.get(last.id, [])
+    def for_header(self) -> None:
+        self.take(BLANKS)
+        if self.sees("(("):
+            self.script.numbers |= set(re.findall(r"^\(\( *(\w+) *= *\d+ *;", self.text[self.at : self.at + 100]))
+            self.expect(self.arithmetic(self.at))
+        elif name := self.take(NAME):
+            self.assign(name[0], self.words() if self.keyword("in") else [])
+        self.take(BLANKS)
+        self.skip(";")
+        self.skip_lines()
+
+    def loop_body(self) -> None:
+        self.script.loops = True
+        self.expect(self.keyword("do"))
+        self.block("done")
+
+    def case(self) -> None:
+        self.take(BLANKS)
+        self.expect(self.word() and self.keyword("in"))
+        self.skip_lines()
+        while not self.keyword("esac"):
+            self.skip("(")
+            while len(self.words()) == 1 and self.skip("|"):
+                pass
+            self.expect(self.skip(")"))
+            self.commands()
+            if not self.take(CASE_END):
+                return self.expect(self.keyword("esac"))
+            self.skip_lines()
+        return None
+
+    def test(self) -> None:
+        self.bashism()
+        words: list[Word] = []
+        depth = 0
+        while self.take(BLANKS) and not (self.sees("]]") and self.text[self.at - 1] in " \t" and not depth):
+            if operator := self.take(TEST_OPERATOR):
+                depth += (operator[0] == "(") - (operator[0] == ")")
             else:
-                self.doubt(node)
-        self.check_spacing(node)
-        self.pending += reversed(node.named_children)
+                words.append(self.required_word())
+        self.expect(self.take(re.compile(rf"\]\]{END}")))
+        for before, operator_word, after in zip(words, words[1:], words[2:], strict=False):
+            if operator_word.text in ("-eq", "-ne", "-lt", "-le", "-gt", "-ge"):
+                self.calculate(f"{before.text} {after.text}")
+                if not re.fullmatch(r"[-\w${}?# ]*", f"{before.text} {after.text}"):
+                    self.doubt()
+        self.script.commands.append([Word("test"), *words])
 
-    def check_spacing(self, node: Node) -> None:
-        """The grammar splits a word at a backslash-newline, where bash joins it."""
-        for before, after in pairwise(node.children):
-            may_touch = after.type in REDIRECTS or (node.type in REDIRECTS and before.type not in WORDS)
-            gap = self.source[before.end_byte : after.start_byte]
-            if not SPACE(gap) and (gap or not may_touch):
-                self.doubt(node)
+    def required_word(self) -> Word:
+        if self.sees("#") or not (word := self.word()):
+            raise Unclear(self.here())
+        return word
 
-    def on_command(self, node: Node) -> None:
-        self.check_spacing(node)
-        words = []
-        for child in (*node.children, *self.stray.get(node.id, ())):
-            if child.type in REDIRECTS or child.type == "variable_assignment":
-                self.pending.append(child)
-                if stray_arguments(child):
-                    self.doubt(node)
-            else:
-                words.append(self.word(child))
-        if words:
+    def words(self) -> list[Word]:
+        found = []
+        while self.take(BLANKS) and not self.sees("#") and (word := self.word()):
+            found.append(word)
+        return found
+
+    def simple(self) -> bool:
+        start = self.at
+        words: list[Word] = []
+        while self.take(BLANKS) and not self.sees("#"):
+            declares = bool(words) and words[0].text in DECLARATIONS
+            if self.redirection() or ((declares or not words) and self.assignment()):
+                continue
+            self.expect(words or not SUBSCRIPT.match(self.text, self.at))
+            if self.script.is_bash and (braces := self.take(BRACE_LIST)):
+                words += map(Word, alternatives(braces[0]))
+            elif not (word := self.word()):
+                break
+            elif not declares:
+                words.append(word)
+            elif not re.fullmatch(r"\w+|-[rxpv]+", word.text):  # -n and -i make later assignments run code
+                self.doubt()
+        if len(words) == 1 and self.skip("()"):  # A function can stand in for any program.
+            self.script.unclear.append(f"what the function {words[0].text:.40} stands for")
+            self.skip_lines()
+            self.expect(self.compound())
+        elif words:
             self.script.commands.append(words)
+        return self.at > start
 
-    def on_declaration_command(self, node: Node) -> None:
-        self.check_spacing(node)
-        for child in node.children[1:]:
-            if child.type == "variable_assignment":
-                self.pending.append(child)
-            elif not re.fullmatch(r"\w+|-[rxpv]+", self.text(child)):  # -n and -i make later assignments run code
-                self.doubt(node)
-                self.pending.append(child)
-        self.script.commands.append([Word(self.text(node.children[0]))])
+    def assignment(self) -> bool:
+        if not (match := self.take(ASSIGNMENT)):
+            return False
+        if self.skip("("):
+            values = self.words()
+            self.expect(self.take(re.compile(rf"\){END}")) and not any(v.text.startswith("[") for v in values))
+        else:
+            values = list(filter(None, [self.word()]))
+        self.assign(match[1], values)
+        return True
 
-    on_unset_command = on_declaration_command
-
-    def on_variable_assignment(self, node: Node) -> None:
-        name, value = node.children[0], node.child_by_field_name("value")
-        if name.type != "variable_name" or (value and value.start_byte != node.children[1].end_byte):
-            self.doubt(node)
-        values = value.named_children if value and value.type == "array" else [value] if value else []
-        if value and value.type == "array" and any(self.text(item).startswith("[") for item in values):
-            self.doubt(node)
-        self.assign(name, values)
-
-    def assign(self, name: Node, values: list[Node]) -> None:
-        self.script.variables.add(variable := self.text(name))
-        numeric = re.compile(r"-?\d+|\{\d+\.\.\d+\}|\$\(seq[ \d]+\)|\$\?").fullmatch
-        is_number = values and all(v.type == "arithmetic_expansion" or numeric(self.text(v)) for v in values)
-        (self.numbers if is_number else self.texts).add(variable)
-        self.pending += values
-
-    def on_for_statement(self, node: Node) -> None:
-        if name := node.child_by_field_name("variable"):
-            self.assign(name, node.children_by_field_name("value"))
-        self.pending += node.children_by_field_name("body")
-
-    def on_c_style_for_statement(self, node: Node) -> None:
-        body = node.children[-1]
-        header = self.source[node.children[0].end_byte : body.start_byte].decode(errors="replace").strip()
-        self.numbers |= set(re.findall(r"^\(\( *(\w+) *= *\d+ *;", header))
-        self.arithmetic(node, header)
-        self.pending.append(body)
-
-    def on_test_command(self, node: Node) -> None:
-        text, is_keyword = self.text(node), node.children[0].type == "[["
-        operators = ("[", "]", "=", "==", "!=", "!", *(("[[", "]]", "&&", "||", "=~", "<", ">", "(", ")") * is_keyword))
-        parts = list(node.children)
-        while parts:
-            part = parts.pop()
-            if part.type in ("unary_expression", "binary_expression", "parenthesized_expression"):
-                parts += part.children
-                operator = part.child_by_field_name("operator")
-                if is_keyword and operator and self.text(operator) in ("-eq", "-ne", "-lt", "-le", "-gt", "-ge"):
-                    self.arithmetic(part, self.text(part).replace(self.text(operator), "").replace('"', ""))
-            elif part.is_named:
-                self.pending.append(part)
-            elif part.type not in operators:
-                self.doubt(node)
-        if re.search(r"\n|\s-v\s", text) or not re.fullmatch(r"\[\[?[ \t].*[ \t]\]\]?", text):
-            self.doubt(node)
-        self.script.commands.append([Word("test")])
-
-    def arithmetic(self, node: Node, text: str) -> None:
-        self.calculated |= set(re.findall(r"\b[A-Za-z_]\w*|(?<=\$)\d|(?<=\$\{)\d+", text))
-        if not ARITHMETIC(text):
-            self.doubt(node)
-            self.pending += node.named_children
-
-    def redirect(self, node: Node) -> None:
-        if node.type == "heredoc_redirect":
-            return self.heredoc(node)
-        self.check_spacing(node)
-        operator = next((child.type for child in node.children if not child.is_named), "")
-        targets = [child for child in node.named_children if child.type != "file_descriptor"]
-        if node.type == "herestring_redirect":
-            self.pending += targets
-        elif targets and not operator.endswith("-"):
-            target = self.word(targets[0])
-            duplicates = operator.endswith("&") and re.fullmatch(r"\d+-?|-", target.text)
-            if not duplicates and targets[0].type != "process_substitution":
-                (self.script.writes if ">" in operator else self.script.reads).append(target)
-        return None
-
-    def heredoc(self, node: Node) -> None:
-        named = {child.type: child for child in node.children}
-        start, end = named.get("heredoc_start"), named.get("heredoc_end")
-        line = [child for child in node.children if child.type not in ("heredoc_body", "heredoc_end")]
-        arguments = {word.id for word in node.children_by_field_name("argument")}
-        self.pending += [
-            c for c in line if c.is_named and c.id not in arguments and not c.type.endswith(("start", "tor"))
-        ]
-        written = start and re.fullmatch(r"""(['"]?)([\w.-]+)\1""", self.text(start))
-        if not (start and written and end):
-            return self.doubt(node)
-        # Where bash would find the body and its end, whatever the grammar says.
-        body_start = self.source.find(b"\n", start.end_byte)
-        indent = b"\t*" if "<<-" in named else b""
-        last = re.compile(rb"\n%s%s(?=\n|\Z)" % (indent, re.escape(written[2].encode()))).search(
-            self.source, body_start
+    def assign(self, name: str, values: list[Word]) -> None:
+        is_number = values and all(
+            NUMBER(value.text) and (not value.exact or "$" not in value.text) for value in values
         )
-        if not last or last.end() != end.end_byte or not BLANK(self.source, line[-1].end_byte, body_start + 1):
-            return self.doubt(node)
-        if line[-1].end_byte > body_start or self.source.endswith(b"\\", 0, body_start):
-            self.doubt(node)
-        if not written[1]:
-            body = named.get("heredoc_body")
-            if b"\\\n" in self.source[body_start : last.end()]:
-                self.doubt(node)
-            self.interpolated(node, body.children if body else [], body_start, last.start(), 0)
-        return None
+        (self.script.numbers if is_number else self.script.texts).add(name)
 
-    def word(self, node: Node) -> Word:
-        parts = self.parts(node, 0)
-        return Word.of(parts) if parts is not None else UNKNOWN
+    def redirection(self) -> bool:
+        if not (match := self.take(REDIRECTION)):
+            return False
+        operator = match[2] or match[3]
+        if match[3] or len(match[1] or "") > 1:
+            self.bashism()
+        self.expect(len(match[1] or "") < 5 and "{" not in match[0])
+        self.take(BLANKS)
+        if operator in ("<<", "<<-"):
+            if not (delimiter := self.take(DELIMITER)):
+                raise Unclear(self.here())
+            self.documents.append((delimiter[2] or delimiter[4], bool(delimiter[1] or delimiter[3]), operator == "<<-"))
+        elif operator.endswith("&"):  # Anything but a descriptor would be expanded twice.
+            self.expect(self.take(DESCRIPTOR))
+        else:
+            target = self.required_word()
+            if operator != "<<<" and target.text != "/dev/fd/…":
+                (self.script.writes if ">" in operator else self.script.reads).append(target)
+        return True
 
-    def parts(self, node: Node, depth: int) -> list[Part] | None:
-        kind, text = node.type, self.text(node) if node.type not in ("command_substitution", "concatenation") else ""
-        if kind in ("concatenation", "command_name") and depth < MAX_DEPTH:
-            return self.joined(node, depth)
-        if kind == "raw_string":
-            return [("quoted", text[1:-1])]
-        if kind == "string":
-            return self.interpolated(node, node.children, node.start_byte + 1, node.end_byte - 1, depth)
-        if kind == "ansi_c_string" and re.fullmatch(r"\$'(?:[^\\']|\\[^'])*'", text):
-            return [("value", text)] if "\\" in text else [("quoted", text[2:-1])]
-        if kind in ("command_substitution", "process_substitution"):
-            return self.substitution(node)
-        if kind == "arithmetic_expansion" and text.startswith("$(("):
-            self.arithmetic(node, text[1:])
-            return [("value", text)]
-        if kind in EXPANSIONS and PARAMETER(text):
-            return [("value" if text in ("$?", "$$", "$!", "$#") else "split", text)]
-        if kind not in EXPANSIONS and (kind in WORDS or not node.is_named) and BARE(text):
-            pieces = re.split(r"\\(.)", text)
-            return [("quoted" if index % 2 else "bare", piece) for index, piece in enumerate(pieces)]
-        self.doubt(node)
-        self.pending += node.named_children
-        return None
-
-    def joined(self, node: Node, depth: int) -> list[Part] | None:
-        children = node.children
-        each = [self.parts(child, depth + 1) for child in children]
-        for before, after in pairwise(children):
-            # `$` before a quote or a name is an expansion that the grammar has missed.
-            if before.end_byte != after.start_byte or (
-                self.source[before.end_byte - 1] == ord("$") and before.type != "simple_expansion"
-            ):
-                self.doubt(node)
-                return None
-        return None if None in each else [part for parts in each for part in parts or ()]
-
-    def substitution(self, node: Node) -> list[Part]:
-        opening = self.source[node.start_byte : node.start_byte + 3]
-        inner = self.source[node.start_byte + 1 : node.end_byte - 1] if opening.startswith(b"`") else b""
-        # Inside backticks bash undoes one level of escapes first, and ends at the next one even in quotes.
-        if opening == b"$((" or re.search(rb"[\\`#]", inner) or not opening.startswith((b"`", b"$(", b"<(", b">(")):
-            self.doubt(node)
-        self.queue(node)
-        excerpt = self.source[node.start_byte : min(node.end_byte, node.start_byte + 80)].decode(errors="replace")
-        return [("quoted", "/dev/fd/"), ("value", excerpt)] if node.type.startswith("process") else [("split", excerpt)]
-
-    def interpolated(self, node: Node, children: list[Node], at: int, end: int, depth: int) -> list[Part] | None:
-        """Text in double quotes, or a here-document."""
-        parts: list[Part] = []
-        for child in [*(child for child in children if child.type in EXPANSIONS), None]:
-            literal = self.source[at : child.start_byte if child else end].decode(errors="replace")
-            if not LITERAL(literal):
-                self.doubt(node)
-            parts.append(("quoted", re.sub(r'\\([$`"\\])|\\\n', r"\1", literal)))
-            if child:
-                inner = self.parts(child, depth + 1) or [("split", "…")]
-                parts += [(kind if "@" in text or text == "…" else "value", text) for kind, text in inner]
-                at = child.end_byte
-        return parts
-
-
-def stray_arguments(redirect: Node) -> list[Node]:
-    """In `echo a >out b`, bash gives b to echo."""
-    if redirect.type == "heredoc_redirect":
-        inner = [word for child in redirect.children for word in stray_arguments(child)]
-        return redirect.children_by_field_name("argument") + inner
-    if redirect.type != "file_redirect":
-        return []
-    closes = any(child.type.endswith("&-") for child in redirect.children)
-    return redirect.children_by_field_name("destination")[0 if closes else 1 :]
-
-
-def sets_variables(command: list[Word]) -> bool:
-    return any(word.text in ("read", "printf", "getopts", "mapfile", "readarray", "wait") for word in command[:3])
+    def read_documents(self) -> None:
+        documents, self.documents = self.documents, []
+        for delimiter, is_quoted, strips_tabs in documents:
+            # Inside $(…), bash also ends it at a line that starts with the delimiter and has a parenthesis.
+            indent = "\t*+" * strips_tabs
+            early = r"(?P<early>[^)\n]*+\).*+)?" * self.is_substituted
+            end = re.compile(rf"(?m)^{indent}{re.escape(delimiter)}{early}$").search(self.text, self.at)
+            if not end or end.lastgroup:
+                raise Unclear(f"where the here-document {delimiter} ends")
+            if not is_quoted:
+                self.expect("\\\n" not in (body := self.text[self.at : end.start()]))
+                Parser(body, self.script, self.depth).interpolated()
+            self.at = min(end.end() + 1, len(self.text))
