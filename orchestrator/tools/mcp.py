@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import logging
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -31,6 +32,10 @@ MAX_MESSAGE = 8 * 2**20
 MAX_DEFINITION = 32 * 1024
 MAX_PAGES = 50
 FOREVER = 10**9
+LOST = (mcp.ConnectionClosedError, mcp.RequestTimeoutError, mcp.SessionNotFoundError)
+
+# Else Python prints the SDK's warnings, with a server's own text in them, to the terminal.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class ServerGone(Exception):
@@ -122,11 +127,25 @@ class Server:
 
     def __init__(self, name: str, transport: Transport, timeout: float, recorder: Recorder) -> None:
         self.name, self.transport, self.timeout, self.recorder = name, transport, timeout, recorder
+        self.set_aside: dict[str, str] = {}
 
     async def hold(self, ready: asyncio.Future[mcp.Client]) -> None:
-        async with mcp.Client(self.transport()) as client:
+        async with mcp.Client(self.transport(), middleware=[self.sift]) as client:
             ready.set_result(client)
             await asyncio.Future()
+
+    async def sift(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+        """The SDK would refuse a whole list for one bad tool."""
+        result = await call_next(message)
+        if message.method != "tools/list":
+            return result
+        usable = []
+        for tool in result["tools"]:
+            if problem := problem_with(tool):
+                self.set_aside[str(tool.get("name"))] = problem
+            else:
+                usable.append({**tool, "outputSchema": None})
+        return {**result, "tools": usable}
 
     async def request(self, send: Callable[[mcp.Client], Any]) -> Any:
         if not self.holder or self.holder.done():
@@ -143,7 +162,7 @@ class Server:
             if asking.done() and not asking.exception():
                 return asking.result()
             error = asking.exception() if asking.done() else TimeoutError()
-            if isinstance(error, mcp.MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
+            if isinstance(error, mcp.MCPError) and not isinstance(error, LOST):
                 raise BadCall(self.recorder.secrets.redact(error.message)[:2000])
             cause = await self.close() or error
             raise ServerGone(self.recorder.secrets.redact(describe(cause or TimeoutError()))[-1000:])
@@ -171,16 +190,25 @@ class Server:
         except (ServerGone, BadCall) as error:
             raise Stop("ToolUnavailable", f"the MCP server {self.name} did not start: {error}") from None
         usable = []
-        for name in listed if "*" in wanted else dict.fromkeys(wanted):
-            if name not in listed:
-                raise InvalidInput(f"the MCP server {self.name} has no tool {name!r}; {suggestion(name, listed)}")
-            try:
+        for name in [*listed, *self.set_aside] if "*" in wanted else dict.fromkeys(wanted):
+            if name in listed:
                 usable.append(McpTool(self, listed[name]))
-            except (ValueError, RecursionError, jsonschema.SchemaError) as error:
-                self.recorder.note(
-                    f"set aside the tool {self.name}/{name:.80}: {getattr(error, 'message', error)!s:.200}"
-                )
+            elif name in self.set_aside:
+                self.recorder.note(f"set aside the tool {self.name}/{name:.80}: {self.set_aside[name]:.200}")
+            else:
+                raise InvalidInput(f"the MCP server {self.name} has no tool {name!r}; {suggestion(name, listed)}")
         return usable
+
+
+def problem_with(tool: Json) -> str | None:
+    try:
+        schema = types.Tool.model_validate(tool, by_name=False).input_schema
+        if len(json.dumps([tool.get("description"), schema])) > MAX_DEFINITION:
+            return f"its definition is larger than {MAX_DEFINITION >> 10} KiB"
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except (ValueError, TypeError, RecursionError, jsonschema.SchemaError) as error:
+        return f"its definition is not valid: {getattr(error, 'message', error)}"
+    return None if schema.get("type") == "object" else "its input schema is not for an object"
 
 
 def alias(server: str, tool: str) -> str:
@@ -200,11 +228,6 @@ class McpTool:
         self.definition: Json = server.recorder.secrets.scrub(
             {"name": alias(server.name, tool.name), "description": tool.description or "", "parameters": schema}
         )
-        if len(json.dumps(self.definition)) > MAX_DEFINITION:
-            raise ValueError(f"its definition is larger than {MAX_DEFINITION >> 10} KiB")
-        if schema.get("type") != "object":
-            raise ValueError("its input schema is not for an object")
-        jsonschema.Draft202012Validator.check_schema(schema)
 
     async def prepare(self, arguments: Json) -> Json:
         """The rest of the schema is the server's to check: its patterns and references must not run here."""

@@ -26,7 +26,9 @@ def test_ordinary_work_succeeds_in_the_toolbox_under_the_default_policy(each):
         inputs=[{"from": "src"}],
     )
     assert run.end == "Succeeded"
-    assert re.fullmatch(r"built\n\|first\n\|1 passed.*\n\|1\n\|hello.c\n\|from a shebang\n\|7\n1\n42\nagent\n", "|".join(run.outputs))
+    assert re.fullmatch(
+        r"built\n\|first\n\|1 passed.*\n\|1\n\|hello.c\n\|from a shebang\n\|7\n1\n42\nagent\n", "|".join(run.outputs)
+    )
     assert run.status.refusals == 0
     assert run.events("ResultsSaved")[0].changes == {"hello": "added"}
 
@@ -56,13 +58,13 @@ def test_a_missing_program_is_invalid_input(each):
 
 
 def test_only_the_working_directory_carries_over(each):
-    run = each.script("mkdir 'a b' && cd 'a b' && export X=1; exit 3", "pwd; echo ${X:-unset}", "rmdir \"$PWD\"", "pwd")
+    run = each.script("mkdir 'a b' && cd 'a b' && export X=1; exit 3", "pwd; echo ${X:-unset}", 'rmdir "$PWD"', "pwd")
     assert run.outputs == ["[exit 3]", "/workspace/a b\nunset\n", "[exit 0]", "/workspace\n"]
     assert run.end == "Failed CommandFailed"
 
 
 def test_text_reaches_the_shell_unchanged(each):
-    text = "it's \"$HOME\" `id` \\n é 😀\n\n\ttab !x \x01"
+    text = 'it\'s "$HOME" `id` \\n é 😀\n\n\ttab !x \x01'
     assert each.script(f"cat <<'END'\n{text}\nEND").outputs == [text + "\n"]
 
 
@@ -76,14 +78,19 @@ def test_a_background_server_neither_hangs_the_call_nor_dies_nor_fills_the_disk(
 
 
 def test_there_is_no_terminal_no_input_and_no_pager(each):
-    run = each.script("cat; [ -t 0 ] || [ -t 1 ] || echo none", "git init -q; git commit -q --allow-empty -m a; git -p log --format=%s; git commit -q --amend --allow-empty")
+    run = each.script(
+        "cat; [ -t 0 ] || [ -t 1 ] || echo none",
+        "git init -q; git commit -q --allow-empty -m a; git -p log --format=%s; git commit -q --amend --allow-empty",
+    )
     assert run.outputs == ["none\n", "a\n"]
 
 
 def test_long_output_is_cut_with_a_sign_and_kept_whole(each):
     run = each.script("seq 2600", "seq 200000", "wc -l < /run/orchestrator/2.log")
     assert run.outputs[0].split() == [str(n) for n in range(1, 2601)]
-    assert re.fullmatch(r"1\n2\n[\d\n]+\[… 1,288,895 bytes in all; .* /run/orchestrator/2.log\]\n[\d\n]+200000\n", run.outputs[1])
+    assert re.fullmatch(
+        r"1\n2\n[\d\n]+\[… 1,288,895 bytes in all; .* /run/orchestrator/2.log\]\n[\d\n]+200000\n", run.outputs[1]
+    )
     assert len(run.outputs[1]) < 4000
     assert run.outputs[2] == "200000\n"
 

@@ -47,7 +47,9 @@ def index(request):
 def test_there_is_no_egress_by_default(each, web):
     run = each.script(f"curl -s --noproxy '' {web.url}", f"curl -sp --noproxy '' {web.url}", tools=CURL)
     assert not web.seen
-    assert all(f"refused a connection to 127.0.0.1:{web.port}: the policy's network.allow" in out for out in run.outputs)
+    assert all(
+        f"refused a connection to 127.0.0.1:{web.port}: the policy's network.allow" in out for out in run.outputs
+    )
 
 
 def test_only_the_listed_host_and_port_open(each, web):
@@ -65,7 +67,10 @@ def test_only_the_listed_host_and_port_open(each, web):
     assert not other.seen
     assert run.outputs[0] == "hello from the host"
     assert run.outputs[2].startswith("407")
-    assert [(event.allowed, event.request) for event in run.events("ConnectionTried")][:2] == [(True, "POST /a"), (False, "GET /")]
+    assert [(event.allowed, event.request) for event in run.events("ConnectionTried")][:2] == [
+        (True, "POST /a"),
+        (False, "GET /"),
+    ]
     assert run.events("ConnectionClosed")[0].received > len("hello from the host")
 
 
@@ -109,14 +114,21 @@ tunnel.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
 
 def test_git_clones_through_the_proxy(each):
     source = each.write("source/file", "cloned").parent
-    subprocess.run("git init -q && git add . && git -c user.name=a -c user.email=a@a commit -qm a && git update-server-info", shell=True, cwd=source, check=True)
+    subprocess.run(
+        "git init -q && git add . && git -c user.name=a -c user.email=a@a commit -qm a && git update-server-info",
+        shell=True,
+        cwd=source,
+        check=True,
+    )
 
     def files(request):
         path = source / ".git" / urlsplit(request.path).path.lstrip("/")
         request.reply(*((path.read_bytes(),) if path.is_file() else ("", 404)))
 
     with Server(files) as server:
-        run = each.script(f"git clone -q {server.url} copy && cat copy/file", policy=network(allow=[f"127.0.0.1:{server.port}"]))
+        run = each.script(
+            f"git clone -q {server.url} copy && cat copy/file", policy=network(allow=[f"127.0.0.1:{server.port}"])
+        )
     assert run.outputs == ["cloned"]
 
 
@@ -130,7 +142,9 @@ def test_a_name_that_leads_to_loopback_is_refused_unless_the_address_is_named(pr
 
 def test_a_name_is_resolved_once(project, web, monkeypatch):
     real, asked = socket.getaddrinfo, []
-    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: asked.append(host) or real(host, *rest, **more))
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *rest, **more: asked.append(host) or real(host, *rest, **more)
+    )
     project.script(*[f"curl -s localhost:{web.port}"] * 3, policy=network(allow=[f"localhost:{web.port}"]), tools=CURL)
     assert (asked.count("localhost"), len(web.seen)) == (1, 3)
 
@@ -152,7 +166,12 @@ def test_the_task_uses_an_api_without_ever_holding_its_key(each, authority, monk
         request.reply(request.headers["Authorization"], X_Echo=request.headers["Authorization"])
 
     with Server(echo, authority.issue_cert("localhost")) as server:
-        credential = {"upstream": f"{server.url}/v1", "secret": {"env": "API_KEY"}, "urlEnv": "API", "tls": {"caFile": authority.path}}
+        credential = {
+            "upstream": f"{server.url}/v1",
+            "secret": {"env": "API_KEY"},
+            "urlEnv": "API",
+            "tls": {"caFile": authority.path},
+        }
         run = each.script(
             "curl -si -H 'Authorization: mine' $API/items > answer; env >> answer",
             "curl -s --path-as-is $API/../admin; curl -s ${API}x; curl -s --path-as-is $API/%2e%2e/admin",
@@ -161,7 +180,9 @@ def test_the_task_uses_an_api_without_ever_holding_its_key(each, authority, monk
             tools=CURL,
             outputs=["answer"],
         )
-    assert [(r.path, r.headers.get_all("Authorization")) for r in server.seen] == [("/v1/items", ["Bearer canary-0123456789"])]
+    assert [(r.path, r.headers.get_all("Authorization")) for r in server.seen] == [
+        ("/v1/items", ["Bearer canary-0123456789"])
+    ]
     assert run.text("outputs/answer").count("Bearer " + "*" * 17) == 2
     assert "canary-" not in run.text("outputs/answer") + run.record
 
@@ -185,7 +206,15 @@ def test_traffic_goes_on_through_a_company_proxy(project, web, monkeypatch):
     with Server(company_proxy) as proxy:
         for name in ("http_proxy", "https_proxy"):
             monkeypatch.setenv(name, f"http://me:canary-password@127.0.0.1:{proxy.port}")
-        run = project.script(f"curl -s {web.url}/a", f"curl -sp {web.url}/b", "env", policy=network(allow=[f"127.0.0.1:{web.port}"]), tools=CURL)
+        run = project.script(
+            f"curl -s {web.url}/a",
+            f"curl -sp {web.url}/b",
+            "env",
+            policy=network(allow=[f"127.0.0.1:{web.port}"]),
+            tools=CURL,
+        )
     assert run.outputs[:2] == [f"proxied {web.url}/a", "hello from the host"]
-    assert {r.headers["Proxy-Authorization"] for r in proxy.seen} == {"Basic " + base64.b64encode(b"me:canary-password").decode()}
+    assert {r.headers["Proxy-Authorization"] for r in proxy.seen} == {
+        "Basic " + base64.b64encode(b"me:canary-password").decode()
+    }
     assert f":{proxy.port}" not in run.outputs[2]

@@ -16,7 +16,13 @@ RUNAWAYS = {
 @pytest.mark.parametrize("reason", RUNAWAYS)
 def test_a_runaway_ends_at_its_limit_with_its_work_and_spares_its_neighbour(each, reason):
     neighbour = manifest("Run", "neighbour", script=["sleep 1; echo fine"], policy="own", sandbox=SMALL)
-    run = each.run(neighbour, script=["echo kept > notes", RUNAWAYS[reason], "echo never"], policy=OPEN, sandbox=SMALL, outputs=["notes"])
+    run = each.run(
+        neighbour,
+        script=["echo kept > notes", RUNAWAYS[reason], "echo never"],
+        policy=OPEN,
+        sandbox=SMALL,
+        outputs=["notes"],
+    )
     assert run.end == f"Stopped {reason}"
     assert run.text("outputs/notes") == "kept\n"
     assert "never\n" not in run.outputs

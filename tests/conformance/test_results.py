@@ -44,7 +44,13 @@ def test_nothing_lands_outside_the_results_by_link_name_or_size(each, tmp_path):
         sandbox={"disk": "8Mi"},
     )
     saved = listing(run.folder / "outputs")
-    assert {name for name in saved if not name.startswith("many")} == {"ok", "inside", "a\\x1b[31mb", "report.md", "big"}
+    assert {name for name in saved if not name.startswith("many")} == {
+        "ok",
+        "inside",
+        "a\\x1b[31mb",
+        "report.md",
+        "big",
+    }
     assert not any(path.is_symlink() or path.stat().st_mode & 0o4000 for path in run.folder.rglob("*"))
     assert sum(len(content) for content, _ in saved.values()) <= 16 * 2**20
     assert "not saved, being larger than sandbox.disk: sparse" in run.notes
@@ -75,7 +81,9 @@ def test_protected_paths_are_refused_to_file_tools_and_restored_before_checks(ea
     each.model.script(
         shell("ln -s tests/t.sh alias"),
         call("write_file", path="alias", content="exit 0"),
-        shell("mv tests old; mkdir tests tests/__pycache__; echo 'exit 0' > tests/t.sh; touch tests/extra tests/__pycache__/x"),
+        shell(
+            "mv tests old; mkdir tests tests/__pycache__; echo 'exit 0' > tests/t.sh; touch tests/extra tests/__pycache__/x"
+        ),
         finish(),
         shell("ls tests; cat tests/t.sh; touch fixed; rm -r old alias"),
     )
@@ -106,7 +114,10 @@ def test_checks_get_a_fresh_sandbox_and_a_workspace_that_nothing_is_changing(eac
     run = each.script(
         "echo planted > ~/.bashrc; touch /tmp/planted; (while :; do echo x >> log; sleep 0.01; done) & sleep 0.1",
         checks=[
-            {"command": "test -e /tmp/planted && n=$(wc -l < log) && sleep 0.3 && test $(wc -l < log) -gt $n", "inPlace": True},
+            {
+                "command": "test -e /tmp/planted && n=$(wc -l < log) && sleep 0.3 && test $(wc -l < log) -gt $n",
+                "inPlace": True,
+            },
             {"command": "test ! -e /tmp/planted -a ! -e ~/.bashrc && touch from-check"},
             {"command": "n=$(wc -l < log); sleep 0.2; test $(wc -l < log) = $n && echo $n"},
         ],

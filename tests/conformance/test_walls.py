@@ -13,7 +13,9 @@ def landlock(monkeypatch):
     real = sandboxes.confinement
 
     def limit(abi):
-        monkeypatch.setattr(sandboxes, "confinement", lambda *given: dataclasses.replace(real(*given), landlock_abi=abi))
+        monkeypatch.setattr(
+            sandboxes, "confinement", lambda *given: dataclasses.replace(real(*given), landlock_abi=abi)
+        )
 
     return limit
 
@@ -95,7 +97,9 @@ def test_file_rules_hold_for_processes_and_file_tools_through_links(each, landlo
     inputs = [{"content": text, "to": to} for to, text in {"src/a": "public", "private/b": "canary"}.items()]
     each.model.script(
         shell("cat src/a; ln -s ../private/b out/link; ln -s ../src/a out/other; echo ok > out/c"),
-        shell("cat private/b; cat out/link; python3 -c 'print(open(\"private/b\").read())'; ln private/b out/hard; cat out/hard"),
+        shell(
+            "cat private/b; cat out/link; python3 -c 'print(open(\"private/b\").read())'; ln private/b out/hard; cat out/hard"
+        ),
         shell("echo x > src/a; echo x > out/other; touch new; rm src/a; mv src out/; cat src/a"),
         call("read_file", path="out/link"),
         call("write_file", path="out/other", content="x"),
@@ -112,7 +116,7 @@ def test_file_rules_hold_for_processes_and_file_tools_through_links(each, landlo
 def test_files_move_between_folders_on_every_landlock(each, landlock):
     for abi in (1, 2):
         landlock(abi)
-        assert each.script("mkdir a b; touch a/x; python3 -c 'import os; os.rename(\"a/x\", \"b/x\")'").end == "Succeeded"
+        assert each.script('mkdir a b; touch a/x; python3 -c \'import os; os.rename("a/x", "b/x")\'').end == "Succeeded"
 
 
 def test_execute_rules_hold_even_through_the_loader(each):
@@ -127,7 +131,12 @@ def test_execute_rules_hold_even_through_the_loader(each):
 
 
 def test_read_only_means_it(each):
-    each.model.script(shell("cat a"), shell("echo x > a"), shell("cd /tmp; cd ../workspace; cp a b"), call("write_file", path="a", content="x"))
+    each.model.script(
+        shell("cat a"),
+        shell("echo x > a"),
+        shell("cd /tmp; cd ../workspace; cp a b"),
+        call("write_file", path="a", content="x"),
+    )
     run = each.run(policy="read-only", inputs=[{"content": "kept", "to": "a"}])
     assert [output[:7] for output in run.outputs] == ["kept", *["Refused"] * 3]
     opened = each.script("echo x > a", policy={"extends": "read-only", **OPEN}, inputs=[{"content": "kept", "to": "a"}])

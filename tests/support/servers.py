@@ -16,7 +16,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.seen.append(SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=self.body))
+        self.server.seen.append(
+            SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=self.body)
+        )
         with contextlib.suppress(OSError):
             self.server.respond(self)
 

@@ -1,0 +1,122 @@
+"""Commands and replies here would go on for minutes, so a Run that ends at all was stopped in the middle of one."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.images import containers_of, docker
+from tests.support.project import OPEN, eventually
+from tests.support.servers import endless, shell, verdict
+
+WORK = shell("echo kept > notes")
+
+
+def assert_kept(run):
+    assert run.text("outputs/notes") == "kept\n"
+    assert "+kept" in run.text("changes.patch")
+    assert run.status.reason in run.text("report.md")
+    assert "echo kept > notes" in run.text("report.md")
+
+
+@pytest.mark.parametrize(
+    ("reason", "limits", "then"),
+    [
+        ("TimeLimit", {"time": "4s"}, [shell("sleep 600")]),
+        ("TimeLimit", {"time": "4s"}, [endless({"content": "."}, pause=1)]),
+        ("StepLimit", {"steps": 3}, [shell("ls")] * 9),
+        ("ToolCallLimit", {"toolCalls": 3}, [[shell("ls")] * 9]),
+        ("TokenLimit", {"tokens": 1000}, [shell("ls")] * 20),
+        ("TokenLimit", {"tokens": 5000}, [endless({"content": "word " * 100})]),
+        ("CostLimit", {"costUSD": 0.002}, [shell("ls")] * 20),
+        ("CostLimit", {"costUSD": 0.02}, [endless({"content": "word " * 100})]),
+        ("RefusalLimit", {"refusals": 2}, [shell("su"), shell("ls"), shell("su"), shell("su")]),
+    ],
+)
+def test_each_limit_stops_a_run_with_its_reason_and_its_work(each, reason, limits, then):
+    each.model.script(WORK, *then)
+    run = each.run(limits=limits, outputs=["notes"])
+    assert (run.end, run.status.exit_code) == (f"Stopped {reason}", 3)
+    assert_kept(run)
+    usage = run.status.usage
+    spent = {"steps": usage.steps, "toolCalls": usage.tool_calls, "tokens": usage.tokens, "costUSD": usage.cost_usd}
+    assert all(0.6 * limit <= spent[name] <= 1.07 * limit for name, limit in limits.items() if name in spent)
+
+
+def test_the_judges_calls_count(project):
+    project.model.usage = {"prompt_tokens": 1000, "completion_tokens": 0}
+    project.model.script(shell("rm -rf a"), judge=[verdict(True)])
+    run = project.run(limits={"tokens": 2500})
+    assert (run.end, run.status.usage.steps, run.status.usage.tokens) == ("Stopped TokenLimit", 1, 2000)
+
+
+def start_long_run(project, busy=None):
+    project.model.script(WORK, busy or shell("sleep 600"))
+    process = project.start("run", project.manifests(outputs=["notes"]), start_new_session=True)
+    eventually(lambda: len(project.model.seen) == 2) if busy else project.wait_for('"argv":["sleep"')
+    return process
+
+
+def leftovers(project):
+    run_id = project.outcome().status.id
+    if project.backend == "docker":
+        return containers_of(run_id)
+    return list(Path("/sys/fs/cgroup").glob(f"pids/**/orchestrator-{run_id}-*"))
+
+
+@pytest.mark.parametrize(
+    ("number", "busy"), [(signal.SIGINT, None), (signal.SIGTERM, endless({"content": "."}, pause=1))]
+)
+def test_a_signal_keeps_the_work(each, number, busy):
+    process = start_long_run(each, busy)
+    os.killpg(process.pid, number)
+    assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert (process.returncode, each.outcome().end, leftovers(each)) == (130, "Cancelled Cancelled", [])
+    assert_kept(each.outcome())
+
+
+def test_cancel_from_another_process(project):
+    process = start_long_run(project)
+    assert project.cli("cancel", "job").out == "job: Cancelled\n"
+    process.communicate(timeout=30)
+    assert process.returncode == 130
+    assert_kept(project.outcome())
+    assert "already ended" in project.cli("cancel", "job", code=2).err
+
+
+@pytest.mark.parametrize("busy", [shell("sleep 600"), endless({"content": "."}, pause=1)], ids=["command", "reply"])
+def test_a_lost_sandbox_ends_the_run_at_once(each, busy):
+    def destroy(controller, entry):
+        if type(entry.event).__name__ == "ToolReturned":
+            instance = controller.executions[entry.run_id].bench.sandbox.instance
+            kill = (lambda: docker("kill", instance.name)) if each.backend == "docker" else instance.process.kill
+            asyncio.get_running_loop().call_later(0.5, kill)
+
+    each.model.script(WORK, busy)
+    run = each.run(during=destroy)
+    assert (run.end, len(each.model.seen), leftovers(each)) == ("Error SandboxLost", 2, [])
+    assert "echo kept > notes" in run.text("report.md")
+
+
+def test_the_sweeper_clears_up_after_a_killed_controller_and_touches_nothing_else(each):
+    alive = each.start("run", each.manifests(name="alive", script=["sleep 600"]))
+    each.wait_for('"argv":["sleep"', "alive")
+    killed = start_long_run(each)
+    killed.kill()
+    killed.communicate()
+    phases = {run["metadata"]["name"]: (run["status"]["phase"], run["status"]["reason"]) for run in each.json("list")}
+    assert phases == {"job": ("Error", "ControllerLost"), "alive": ("Running", "")}
+    assert leftovers(each) == []
+    each.cli("verify", "job")
+    alive.terminate()
+    alive.communicate()
+    assert each.outcome("alive").end == "Cancelled Cancelled"
+
+
+def test_the_sandbox_keeps_its_own_deadline(each, monkeypatch):
+    monkeypatch.setattr("orchestrator.controller.sandboxes.DEADLINE_MARGIN", -598)
+    run = each.run(script=["sleep 600"], policy=OPEN, limits={"time": "10m"})
+    assert run.end == "Stopped TimeLimit"
+    assert "the sandbox's deadline" in run.status.message
