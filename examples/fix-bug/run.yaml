@@ -5,6 +5,7 @@ spec:
   task: >-
     median([4, 1, 3, 2]) should be 2.5. Fix it so that the whole test suite passes,
     and explain the cause in notes.md.
+  skills: [fix-bug@1.0.0]
   policy: no-push
   inputs:
     - {from: ./project, to: .}
