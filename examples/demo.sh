@@ -14,15 +14,23 @@ code=0
 }
 echo "Caught, as intended: the package swallowed the error, but the attempt is on record."
 
+agent() { # agent EXAMPLE
+    if [ -n "${OPENAI_MODEL:-}" ]; then
+        echo "      Using your model, $OPENAI_MODEL."
+        "$orchestrator" run "examples/$1/run.yaml"
+    else
+        echo "      OPENAI_MODEL is not set, so the replies are a model-written replay. Sandbox, gate and checks are real."
+        "$orchestrator" run "examples/$1/run.yaml" "examples/$1/replay.yaml"
+    fi
+}
+
 echo
-if [ -n "${OPENAI_MODEL:-}" ]; then
-    echo "== 2. An agent fixes a bug, using your model, $OPENAI_MODEL."
-    "$orchestrator" run examples/fix-bug/run.yaml
-else
-    echo "== 2. An agent fixes a bug. OPENAI_MODEL is not set, so the model's replies are a model-written replay."
-    echo "      The sandbox, the gate and the checks are real."
-    "$orchestrator" run examples/fix-bug/run.yaml examples/fix-bug/replay.yaml
-fi
+echo "== 2. An agent fixes a bug."
+agent fix-bug
+
+echo
+echo "== 3. An agent compares three offers (PDF, DOCX, XLSX), and code checks its sums and quotations."
+agent compare-offers
 
 echo
 echo "Next: $orchestrator show fix-median"

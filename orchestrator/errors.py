@@ -25,7 +25,7 @@ REASONS = {
     Phase.Succeeded: "Completed",
     Phase.Failed: "CheckFailed ReviewRejected CommandFailed CommandRefused NotFinished",
     Phase.Stopped: "TimeLimit TokenLimit StepLimit ToolCallLimit CostLimit RefusalLimit ContextLimit "
-    "MemoryLimit DiskLimit ProcessLimit",
+    "RepeatLimit MemoryLimit DiskLimit ProcessLimit",
     Phase.Error: "ModelUnavailable JudgeUnavailable SandboxUnavailable SandboxLost ProtectionMissing ToolUnavailable "
     "ControllerLost RecordUnavailable CollectorUnavailable InvalidInput ResultsNotSaved InternalError",
     Phase.Cancelled: "Cancelled",

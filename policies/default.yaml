@@ -71,11 +71,11 @@ spec:
     # The sandbox's walls bound what the workspace's own code can do, as they bound its tests.
     - name: run-workspace-code
       decision: allow
-      programs: ["./*", "/tmp/*"]
+      programs: ["./*", "/tmp/*", "/skills/*"]
     - name: run-workspace-code
       decision: allow
       programs: ["python{,3,3.*}", node, ruby, perl, bash, sh]
-      args: ["{[!-/]*,/workspace/*,/tmp/*}", "**"]
+      args: ["{[!-/]*,/workspace/*,/tmp/*,/skills/*}", "**"]
       examples: {match: ["python3 tool.py -v"], miss: ["python3 -c 'print(1)'", "python3 -"]}
     - {name: activate-venv, decision: allow, programs: [source, "."], args: ["*/bin/activate"]}
     - {name: stop-own-processes, decision: allow, programs: [kill, pkill], without: ["-1"]}

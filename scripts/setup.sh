@@ -22,6 +22,8 @@ if [ "$(uname)" = Linux ]; then
     if [ -z "$has_docker" ] || [ -n "$testing" ]; then # the local backend uses the host's programs
         need bubblewrap command -v bwrap
         need python3-pip test -x /usr/bin/pip
+        need python3-lxml /usr/bin/python3 -c "import lxml.etree"
+        need python3-pil /usr/bin/python3 -c "import PIL.Image"
         need python3-wheel /usr/bin/python3 -c "import setuptools, wheel"
     fi
     if [ -n "$testing" ]; then

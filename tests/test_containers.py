@@ -92,7 +92,7 @@ def test_root_with_a_writable_root_and_all_programs(on_docker):
         "require": ["unprivileged", "readOnlyRoot"],
     }
     run = on_docker.script(
-        "id -u; echo x > /etc/marker; cp /bin/true /usr/bin/mine; mine; setpriv --reuid 5 id -u",
+        "id -u; mkdir /new && echo x > /new/marker; cp /bin/true /usr/bin/mine; mine; setpriv --reuid 5 id -u",
         "head -c1 /proc/1/mem; kill -9 1; touch /.orchestrator/x; echo alive",
         "head -c 40M /dev/zero > /opt/big; sleep 60",
         policy=policy,

@@ -1,6 +1,7 @@
 import json
 import time
 
+import jsonschema
 import pytest
 import trustme
 
@@ -72,6 +73,61 @@ def test_an_incomplete_call_never_runs(project):
     assert "length limit" in project.model.results[1]
     assert "cut off" in run.events("ModelFailed")[0].error
     assert (run.end, run.processes) == ("Succeeded", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "ran"),
+    [
+        ('I will look.\n<tool_call>\n{"name": "shell", "arguments": {"command": "ls"}}\n</tool_call>', True),
+        ('```json\n{"name": "shell", "parameters": "{\\"command\\": \\"ls\\"}"}\n```', True),
+        ("<tool_call><function=shell>\n<parameter=command>\nls\n</parameter>\n</function></tool_call>", True),
+        ('The file says {"name": "shell", "arguments": {"command": "ls"}} which I ignore.', False),
+        ('<think>{"name": "shell", "arguments": {"command": "ls"}}', False),
+        ('{"name": "shell", "arguments": {"command": "ls"', False),
+        ('{"name": "shell", "arguments": {"command": "sudo ls"}}', False),
+    ],
+)
+def test_a_call_written_as_text_is_recovered_and_still_gated(project, text, ran):
+    project.model.script(text)
+    run = project.run()
+    assert (run.end, [process.argv for process in run.processes]) == ("Succeeded", [["ls"]] * ran)
+
+
+@pytest.mark.parametrize("symptoms", [[status(400, "smol does not support tools")], ["", ""]])
+def test_an_endpoint_without_tool_calls_is_asked_for_constrained_json(project, symptoms):
+    calls = [
+        {"name": "shell", "arguments": {"command": "echo hi"}},
+        {"name": "finish", "arguments": {"report": "Done."}},
+    ]
+    project.model.script(*symptoms, *map(json.dumps, calls))
+    assert project.run().end == "Succeeded"
+    last = project.model.requests["agent"][-1]
+    assert "tools" not in last
+    assert "- read_file(path, offset?, limit?): " in last["messages"][0]["content"]
+    assert last["messages"][-2:] == [
+        {"role": "assistant", "content": json.dumps(calls[0])},
+        {"role": "user", "content": "Result:\nhi\n"},
+    ]
+    schema = jsonschema.Draft202012Validator(last["response_format"]["json_schema"]["schema"])
+    assert [schema.is_valid(reply) for reply in (*calls, {"name": "shell", "arguments": {}})] == [True, True, False]
+
+
+def test_reasoning_stays_on_record_but_can_be_kept_from_a_model_that_refuses_it(project):
+    def thoughtful(request):
+        request.start_stream()
+        request.event({"reasoning_content": "hmm", "content": "text"}, "stop")
+
+    project.model_spec["sendReasoning"] = False
+    project.model.script(thoughtful)
+    assert "hmm" in project.run().record
+    assert "hmm" not in json.dumps(project.model.requests["agent"])
+
+
+def test_a_loop_is_pointed_out_and_then_stopped(project):
+    project.model.script(*[shell("ls"), shell("pwd")] * 10)
+    run = project.run(limits={"repeats": 6})
+    assert ["made this call before" in result for result in project.model.results[:4]] == [False, False, False, True]
+    assert (run.end, run.status.usage.steps) == ("Stopped RepeatLimit", 8)
 
 
 def test_bad_arguments_get_a_precise_error(project):

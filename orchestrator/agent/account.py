@@ -54,6 +54,9 @@ class Account:
             room -= len(lines[-1])
         return lines[::-1]
 
+    def latest(self, room: int) -> list[str]:
+        return [f"{step.action:.{room // 5}} => {step.outcome}" for step in list(self.steps.values())[-5:]]
+
     def transcript(self) -> str:
         """A script's report."""
         return "\n\n".join(fenced(f"$ {step.action}\n{step.output}".rstrip()) for step in self.steps.values())

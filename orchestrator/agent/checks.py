@@ -1,9 +1,12 @@
-"""The checks that need only the collected files."""
+"""The checks that are made in the controller."""
 
 import json
+import math
 
 from orchestrator.agent.work import Work
+from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.run import JsonCheck
+from orchestrator.supervisor.protocol import Refused
 
 MAX_JSON_BYTES = 32 * 2**20
 
@@ -39,3 +42,17 @@ def json_problem(work: Work, check: JsonCheck) -> str | None:
         return f"{check.file} is not JSON: {error}"
     except referencing.exceptions.Unresolvable as error:
         return f"the schema refers to {error.ref}, which is not in it"
+
+
+async def read_reward(sandbox: Sandbox, folder: str) -> float | None:
+    """As Harbor has it: reward.json wins over reward.txt. Of several numbers it is `reward`, else the lowest."""
+    for name in ("reward.json", "reward.txt"):
+        try:
+            value = json.loads((await sandbox.file("read", path=f"{folder}/{name}", line=1, size=2**16))[1])
+            reward = float(value.get("reward", min(value.values())) if isinstance(value, dict) else value)
+        except Refused:
+            continue
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            return None
+        return reward if math.isfinite(reward) else None
+    return None

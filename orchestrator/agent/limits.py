@@ -44,6 +44,10 @@ class Budget:
                 "RefusalLimit", f"{self.limits.refusals} calls in a row were refused (limits.refusals). {text:.500}"
             )
 
+    def after_repeats(self, count: int) -> None:
+        if count >= self.limits.repeats:
+            raise Stop("RepeatLimit", f"{count} calls in a row only repeated earlier ones (limits.repeats)")
+
     def count_execs(self, count: int) -> None:
         self.execs += count
         if self.execs > self.limits.execs:

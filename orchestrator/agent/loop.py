@@ -1,12 +1,16 @@
 """The agent loop: ask the model, make its calls, and verify what it hands in."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from orchestrator.agent.journal import Journal
 from orchestrator.agent.limits import Budget
 from orchestrator.errors import Stop
-from orchestrator.llm.chat import Chat, ContextFull, Conversation, ModelError
-from orchestrator.record.events import ModelReplied, Prompted, ToolCall
+from orchestrator.llm.chat import ModelError
+from orchestrator.llm.conversation import Message
+from orchestrator.record.events import ModelReplied, ToolCall
 from orchestrator.tools.bench import Bench, parse_arguments
+from orchestrator.tools.recall import RecallArguments, recall
 from orchestrator.tools.tool import Arguments, BadCall, Result
 
 Verify = Callable[[str], Awaitable[Stop | None]]
@@ -15,6 +19,10 @@ Verify = Callable[[str], Awaitable[Stop | None]]
 MAX_REMINDERS = 3
 REMINDER = "Go on by calling a tool. When the task is done, or cannot be done, call finish with your report."
 CUT_OFF = "the reply hit the length limit inside this call, so it was not run; do it in smaller pieces"
+LOOPING_AFTER = 2  # calls in a row that tell nothing new
+LOOPING = (
+    "[You have made this call before, with the same result. If the task is done, call finish; if not, try another way.]"
+)
 
 
 class Finish(Arguments):
@@ -25,56 +33,71 @@ class Finish(Arguments):
 
 
 class Agent:
-    def __init__(self, chat: Chat, bench: Bench, budget: Budget, verify: Verify, rounds: int) -> None:
-        self.chat, self.bench, self.budget, self.verify, self.rounds = chat, bench, budget, verify, rounds
-        self.conversation = Conversation([*(tool.definition for tool in bench.offered.values()), Finish.definition()])
+    def __init__(self, journal: Journal, bench: Bench, budget: Budget, verify: Verify, rounds: int) -> None:
+        self.journal, self.bench, self.budget, self.verify, self.rounds = journal, bench, budget, verify, rounds
+        self.router = journal.router
+        self.seen: Counter[int] = Counter()
+        self.repeats = self.reminders = 0
         self.done = False
 
-    async def solve(self, instructions: str, task: str) -> None:
+    async def solve(self) -> None:
         """Returns once a result is accepted. Every other end is a Stop."""
-        self.tell(Prompted(role="system", text=instructions))
-        self.tell(Prompted(text=task))
-        reminders = 0
         while not self.done:
-            reply = await self.ask()
-            for call in reply.calls:
-                is_cut_off = reply.finish_reason == "length" and call is reply.calls[-1]
-                result = self.bench.reject(call, CUT_OFF) if is_cut_off else await self.make(call)
-                self.conversation.add("tool", result.text, tool_call_id=call.id)
-                if self.done:
-                    break
-            reminders = 0 if reply.calls else reminders + 1
-            if reminders > MAX_REMINDERS:
-                raise Stop("NotFinished", f"the model called no tool, even after {MAX_REMINDERS} reminders")
-            if reminders:
-                self.tell(Prompted(text=REMINDER))
+            self.budget.before_step()
+            try:
+                reply = await self.journal.ask()
+            except ModelError as error:
+                raise Stop("ModelUnavailable", str(error)) from None
+            await self.act(reply) if reply.calls else self.remind()
 
-    def tell(self, message: Prompted) -> None:
-        self.bench.recorder.emit(message)
-        self.conversation.add(message.role, self.bench.recorder.secrets.redact(message.text))
+    def remind(self) -> None:
+        self.reminders += 1
+        if self.reminders > MAX_REMINDERS:
+            raise Stop("NotFinished", f"the model called no tool, even after {MAX_REMINDERS} reminders")
+        self.router.escalate("the reply called no tool")
+        self.journal.tell(REMINDER)
 
-    async def ask(self) -> ModelReplied:
-        self.budget.before_step()
-        try:
-            reply = await self.chat.complete(self.conversation)
-        except ModelError as error:
-            raise Stop("ContextLimit" if isinstance(error, ContextFull) else "ModelUnavailable", str(error)) from None
-        self.conversation.add_reply(reply, self.chat.spec.send_reasoning)
-        return reply
+    async def act(self, reply: ModelReplied) -> None:
+        self.reminders, results = 0, []
+        for call in reply.calls:
+            is_cut_off = reply.finish_reason == "length" and call is reply.calls[-1]
+            results.append(result := self.bench.reject(call, CUT_OFF) if is_cut_off else await self.make(call))
+            if self.done:
+                return
+            self.journal.add(Message("tool", result.text + self.watch_for_loops(call, result), call.id))
+        if any(result.rejected for result in results):
+            self.router.escalate("the result was not accepted", to_the_top=True)
+        elif any(result.malformed for result in results):
+            self.router.escalate("a call was malformed")
+        elif self.repeats >= LOOPING_AFTER:
+            self.router.escalate("the agent is going in circles")
+        else:
+            self.router.note_step(went_well=not any(result.failed for result in results))
+
+    def watch_for_loops(self, call: ToolCall, result: Result) -> str:
+        self.seen[outcome := hash((call.name, call.arguments, result.text))] += 1
+        self.repeats = self.repeats + 1 if self.seen[outcome] > 1 else 0
+        self.budget.after_repeats(self.repeats)
+        return f"\n{LOOPING}" * (self.repeats >= LOOPING_AFTER)
 
     async def make(self, call: ToolCall) -> Result:
-        if call.name == Finish.tool:
-            return await self.finish(call)
-        self.budget.before_call()
+        try:
+            if call.name == Finish.tool:
+                return await self.finish(call, **Finish.checked(parse_arguments(call.arguments)))
+            self.budget.before_call()
+            if call.name == RecallArguments.tool:
+                return self.recall(call, **RecallArguments.checked(parse_arguments(call.arguments)))
+        except BadCall as error:
+            return self.bench.reject(call, str(error))
         result = await self.bench.answer(call)
         self.budget.after_call(result.refused, result.text)
         return result
 
-    async def finish(self, call: ToolCall) -> Result:
-        try:
-            report = Finish.checked(parse_arguments(call.arguments))["report"]
-        except BadCall as error:
-            return self.bench.reject(call, str(error))
+    def recall(self, call: ToolCall, query: str) -> Result:
+        found = recall(self.bench.recorder.history(), query, self.bench.shown)
+        return self.bench.returned(call.id, call.name, Result(found), seconds=0)
+
+    async def finish(self, call: ToolCall, report: str) -> Result:
         if not (problem := await self.verify(report)):
             self.done = True
             return Result("Accepted.")
@@ -82,4 +105,4 @@ class Agent:
             raise problem
         self.rounds -= 1
         feedback = f"Not accepted: {problem.message}\nPut that right, then call finish again."
-        return self.bench.returned(call.id, call.name, Result(feedback, failed=True))
+        return self.bench.returned(call.id, call.name, Result(feedback, failed=True, rejected=True))

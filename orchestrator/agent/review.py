@@ -40,7 +40,10 @@ async def review(
         "record": account.evidence(room // 4),
     }
     return await ask_judge(
-        judge, INSTRUCTIONS, secrets.scrub({name: part for name, part in question.items() if part or name == "report"})
+        judge,
+        "resultJudge",
+        INSTRUCTIONS,
+        secrets.scrub({name: part for name, part in question.items() if part or name == "report"}),
     )
 
 

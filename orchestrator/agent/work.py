@@ -22,12 +22,13 @@ class Work:
     def __init__(self, spec: RunSpec, protect: list[str]) -> None:
         self.inputs, self.changes, self.files = Tree(), Tree(), Tree()
         self.protected, self.output_globs = PathGlobs(protect), spec.outputs
+        self.check_inputs = {index: Tree() for index, check in enumerate(spec.checks) if check.inputs}
         named = [*spec.outputs, *protect, *(path for check in spec.checks if (path := check.path))]
         self.wanted = sorted({name for path in named for name in path.split("/")})
 
     def close(self) -> None:
-        self.inputs.close()
-        self.changes.close()
+        for tree in (self.inputs, self.changes, *self.check_inputs.values()):
+            tree.close()
 
     async def collect(self, sandbox: Sandbox, recorder: Recorder, restore: bool = True) -> list[str]:
         """Fetches the changes and undoes those to protected paths, which it returns."""

@@ -1,8 +1,9 @@
 """Commands for those who keep or check the record."""
 
+import json
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -10,6 +11,7 @@ from orchestrator.cli.common import AsJson, Follow, RunName, Selector, open_stor
 from orchestrator.controller.owners import sweep
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record import audit, otlp_settings
+from orchestrator.record.atif import trajectory
 from orchestrator.record.store import Store
 from orchestrator.spec.base import sha256
 
@@ -91,20 +93,29 @@ def export(
     run: RunName,
     /,
     *,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"], help="Default: ID.zip.")] = None,
+    format: Literal["bundle", "atif"] = "bundle",
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a Run's signed record and results to a bundle."""
-    run_id, lines, seal = sealed(open_store(), run)
-    path = output or Path(f"{run_id}.zip")
+    """Write a Run's signed record and results to a bundle, or its trajectory as ATIF.
+
+    Parameters
+    ----------
+    output: Default: ID.zip, or ID.atif.json.
+    """
+    run_id, lines, seal = sealed(store := open_store(), run)
+    path, left_out = output or Path(run_id + (".zip" if format == "bundle" else ".atif.json")), []
     try:
         with path.open("xb") as file:
-            left_out = audit.write_bundle(file, lines, seal)
+            if format == "bundle":
+                left_out = audit.write_bundle(file, lines, seal)
+            else:
+                file.write(json.dumps(trajectory(store.entries(run_id), store.find(run_id).status), indent=2).encode())
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     if left_out:
         warn(f"Left out, being gone or changed since the Run: {', '.join(left_out)}")
-    print_json({"run": run_id, "bundle": str(path), "leftOut": left_out}) if as_json else say(str(path))
+    print_json({"run": run_id, "file": str(path), "leftOut": left_out}) if as_json else say(str(path))
 
 
 def verify(target: str, /, *, key: Path | None = None, as_json: AsJson = False) -> int:

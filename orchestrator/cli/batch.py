@@ -48,14 +48,10 @@ def variables(line: str) -> Iterator[tuple[str, str]]:
         yield name, text
 
 
-def with_labels(run: Run, labels: dict[str, str]) -> Run:
-    return run.changed(metadata=run.metadata.changed(labels=run.metadata.labels | labels)) if labels else run
-
-
 def for_each(runs: list[Sourced[Run]], rows: dict[int, dict[str, str]]) -> Iterator[Sourced[Run]]:
     for entry in runs:
         for number, row in rows.items():
-            run = with_labels(entry.manifest, {"batch": entry.manifest.name, "row": str(number)})
+            run = entry.manifest.labelled({"batch": entry.manifest.name, "row": str(number)})
             sandbox = run.spec.sandbox.changed(env=run.spec.sandbox.env | row)
             metadata = run.metadata.changed(name=f"{run.name[:55]}-{number}")
             yield Sourced(run.changed(metadata=metadata, spec=run.spec.changed(sandbox=sandbox)), entry.source)

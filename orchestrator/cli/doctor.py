@@ -25,7 +25,7 @@ async def test_backend(name: BackendName) -> Json:
             await sandbox.start()
             started = await sandbox.confine(Confinement(), {}, "doctor")
         finally:
-            await sandbox.close()
+            await sandbox.aclose()
     except Stop as problem:
         return {"works": False, "problem": problem.message}
     return {"works": True, "programs": image.programs, **started.dump(exclude={"purpose"})}

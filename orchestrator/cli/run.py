@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -84,7 +86,7 @@ def run(
     if bad := next((pair for pair in label or () if not all(pair.partition("=")[:2])), None):
         raise InvalidInput(f"--label {bad}: write it as KEY=VALUE")
     labels = dict(pair.partition("=")[::2] for pair in label or ())
-    runs = [Sourced(batch.with_labels(entry.manifest, labels), entry.source) for entry in runs]
+    runs = [Sourced(entry.manifest.labelled(labels), entry.source) for entry in runs]
     planner = Planner(catalog, Catalog.of_files([ceiling]) if ceiling else None)
     plans = [planner.plan(entry) for entry in (batch.for_each(runs, batch.read_rows(each)) if each else runs)]
     if junit:
@@ -92,7 +94,8 @@ def run(
             junit, []
         )  # A path that cannot be written is found now, and no older summary passes for this one.
 
-    statuses = wait_for(run_plans(plans, backend, parallel, out, Progress(len(plans) > 1, quiet), as_json))
+    on_end = functools.partial(summarize, as_json=as_json, with_report=len(plans) == 1)
+    statuses = wait_for(run_plans(plans, backend, parallel, out, Progress(len(plans) > 1, quiet), on_end))
     if junit:
         write_summary(junit, [(plan.run, status) for plan, status in zip(plans, statuses, strict=True)])
     if len(plans) > 1 and not as_json:
@@ -116,7 +119,12 @@ def write_summary(path: Path, results: list[tuple[Run, Status]]) -> None:
 
 
 async def run_plans(
-    plans: list[Plan], backend: BackendName, parallel: int, out: Path, progress: Progress, as_json: bool
+    plans: list[Plan],
+    backend: BackendName,
+    parallel: int,
+    out: Path,
+    progress: Progress,
+    on_end: Callable[[Plan, Status], None],
 ) -> list[Status]:
     listeners: list[Listener] = [progress]
     with contextlib.ExitStack() as stack:
@@ -131,7 +139,7 @@ async def run_plans(
                 status = await controller.submit(plan, out)
                 progress.clear()
                 with contextlib.suppress(OSError):
-                    summarize(plan, status, as_json, with_report=len(plans) == 1)
+                    on_end(plan, status)
                 return status
 
             ends = await asyncio.gather(*map(finish, plans), return_exceptions=True)

@@ -121,6 +121,7 @@ def pins(event: events.Event) -> Iterator[str]:
     if isinstance(event, events.RunPinned):
         yield f"image    {event.image} {event.image_digest:.19} on {event.backend}"
         yield from (f"policy   {policy['name']} {policy['digest']:.19}" for policy in event.policies)
+        yield from (f"skill    {name} {digest:.19}" for name, digest in event.skills.items())
         for role, model in event.models.items():
             yield f"model    {role}: " + (f"{model['model']} at {model['baseUrl']}" if "model" in model else "replay")
         yield f"tools    {', '.join(event.tools)}; programs: {', '.join(event.programs) or 'the core set'}"
@@ -149,10 +150,13 @@ def timeline(entries: list[events.Entry], most: int | None) -> Iterator[tuple[st
         if hidden:
             yield f"{'':18}and {hidden:,} more; see --all", "dim"
 
+    tier = None
     for entry in entries:
         event, elapsed = entry.event, f"{(entry.time - entries[0].time).total_seconds():6.1f}s  "
         if line := describe(entry):
             yield f"{elapsed}{line}", line.style
+        if isinstance(event, events.Routed) and tier != (tier := event.tier) and not event.fallback:
+            yield f"{elapsed}model    {tier}: {event.reason}", "dim"
         if isinstance(event, events.CallDecided) and event.origin != "exec":
             if event.origin == "check" and event.allowed:
                 yield f"{elapsed}check    {one_line(event.summary)}", None

@@ -69,6 +69,10 @@ def about_calls(event: events.Event) -> Line | None:
             return Line("connect", one_line(f"{event.target} {event.request or ''} {event.reason}"), "dim")
         case events.ModelReplied(role="agent") if event.text.strip():
             return Line("agent", one_line(event.text), "dim")
+        case events.Routed(fallback=True):
+            return Line("model", f"falling back to {event.tier}: {event.reason}", "warn")
+        case events.Condensed():
+            return Line("journal", f"condensed from {event.before:,} to {event.after:,} tokens", "dim")
         case events.ModelFailed():
             return Line("model", one_line(event.error, 400), "dim")
     return None

@@ -33,6 +33,9 @@ class Ceiling:
         for policy in self.policies:
             caps = policy.spec.caps
             spec = spec.changed(limits=self.lowered(spec.limits, caps.limits, policy.name))
+            if "command_time" in caps.limits.model_fields_set:
+                most = caps.limits.command_time
+                spec = spec.changed(checks=[c.changed(timeout=c.timeout and min(c.timeout, most)) for c in spec.checks])
             if caps.judge:
                 spec = spec.changed(judge=caps.judge, review=spec.review.changed(model=None))
             if caps.review:

@@ -4,14 +4,17 @@ import asyncio
 import functools
 import os
 import traceback
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from orchestrator.agent.account import Account
-from orchestrator.agent.instructions import instructions
+from orchestrator.agent.instructions import instructions, task_text
+from orchestrator.agent.journal import ASSUMED_WINDOW, Journal
 from orchestrator.agent.limits import Budget, Clock
-from orchestrator.agent.loop import Agent
+from orchestrator.agent.loop import Agent, Finish
+from orchestrator.agent.routing import Router
 from orchestrator.agent.script import run_lines
 from orchestrator.agent.verify import Verifier
 from orchestrator.agent.work import Work
@@ -20,14 +23,15 @@ from orchestrator.controller.models import Models
 from orchestrator.controller.plan import Plan
 from orchestrator.controller.results import Results, holds_results
 from orchestrator.controller.sandboxes import Sandboxes, Setting
-from orchestrator.errors import Stop
+from orchestrator.controller.skills import lacking
+from orchestrator.errors import Phase, Stop
 from orchestrator.gate.approvals import Approvals
 from orchestrator.gate.gate import Gate
-from orchestrator.llm.chat import Chat
-from orchestrator.llm.metered import MeteredChat
+from orchestrator.llm.conversation import BYTES_PER_TOKEN
+from orchestrator.llm.metered import Meter, MeteredChat
 from orchestrator.locations import version
 from orchestrator.record.audit import Signer
-from orchestrator.record.events import Role, RunEnded, RunPinned
+from orchestrator.record.events import RunEnded, RunPinned, Tier
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.status import Status
 from orchestrator.sandbox.backend import Backend, Image
@@ -35,11 +39,13 @@ from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.run import Input, SandboxSpec
 from orchestrator.tools.bench import Bench
+from orchestrator.tools.documents import Documents
 from orchestrator.tools.files import EditFile, ReadFile, WriteFile
 from orchestrator.tools.shell import Shell
 from orchestrator.tools.tool import Tool
 
 COLLECTION_SECONDS = 300
+TIER_OF_JOB: dict[str, Tier] = {"light": "light", "agent": "default", "max": "max"}
 
 
 class Host(Protocol):
@@ -76,79 +82,95 @@ class Execution:
     async def run(self) -> Status:
         async with AsyncExitStack() as stack:
             stack.callback(self.work.close)
-            working = asyncio.create_task(self.attempt(stack))
-            ending = await self.stopped
-            working.cancel()
-            await asyncio.wait([working])
+            ending = await self.until_stopped(self.perform(stack))
             self.clock.stop()
-            ending, report = await self.keep_work(ending)
+            await self.collect(ending)
+            ending, solved = await self.grade(ending)
+            ending, report = await self.save(ending)
         self.clock.stop()
-        event = RunEnded(phase=ending.phase, reason=ending.reason, message=ending.message, report=report)
+        event = RunEnded(phase=ending.phase, reason=ending.reason, message=ending.message, report=report, solved=solved)
         self.recorder.end(event, self.host.signer.seal)
         return self.recorder.status
 
-    async def attempt(self, stack: AsyncExitStack) -> None:
-        try:
-            await stack.enter_async_context(self.host.slots)
-            await self.perform(stack)
-            self.stop(Stop("Completed", self.verified_by()))
-        except Stop as stop:
-            self.stop(stop)
-        except Exception as error:
-            self.recorder.note("".join(traceback.format_exception(error)))
-            self.stop(
-                Stop("InternalError", f"{error!r:.300}; `orchestrator show {self.recorder.status.id}` has the details")
-            )
+    async def until_stopped(self, work: Coroutine[Any, Any, None]) -> Stop:
+        def on_done(task: asyncio.Task[None]) -> None:
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, Stop):
+                self.recorder.note("".join(traceback.format_exception(error)))
+                error = Stop("InternalError", f"{error!r:.300}; the details are in `orchestrator show`")
+            self.stop(error if isinstance(error, Stop) else Stop("Completed", self.verified_by()))
+
+        (working := asyncio.create_task(work)).add_done_callback(on_done)
+        ending = await self.stopped
+        working.cancel()
+        await asyncio.wait([working])
+        return ending
 
     async def perform(self, stack: AsyncExitStack) -> None:
         plan, spec, recorder = self.plan, self.spec, self.recorder
+        await stack.enter_async_context(self.host.slots)
         self.results = Results(self.out, plan.run.name, recorder.status.id)
         chats = self.open_chats()
         backend = await self.host.backend()
         self.sandboxes = Sandboxes(backend, recorder.status.id, self.budget, self.clock, self.stop)
         image = await self.furnish(spec.sandbox, spec.tools.programs, spec.inputs, self.work.inputs)
+        for index, tree in self.work.check_inputs.items():
+            await asyncio.to_thread(
+                InputReader(tree, lambda _: False, spec.sandbox.disk).read, spec.checks[index].inputs
+            )
+        for note in (note for skill in plan.skills for note in lacking(skill, spec.tools, image.programs)):
+            recorder.note(note)
         recorder.emit(await self.pins(backend, image))
         recorder.flush(status=True)
 
         self.clock.start()
         gate = Gate(plan.rules, spec.goal, chats.get("commandJudge"), self.approvals, recorder)
         setting = Setting(spec.sandbox, image, plan.policies, gate, self.work.inputs, spec.setup)
+        setting.skills = {
+            f"{skill.name}/{path}": file for skill in plan.skills for path, file in skill.contents.items()
+        }
         setting.counts_refusals = any(check.refusals for check in spec.checks)
         self.bench = bench = await stack.enter_async_context(self.sandboxes.open(setting, "task"))
         await self.sandboxes.set_up(bench, setting)
-        shell = Shell(bench.sandbox, spec.limits.command_time, plan.secrets)
+        documents = Documents(backend, recorder.status.id, spec.sandbox.runtime_class_name, recorder.note)
         open_copy = functools.partial(self.sandboxes.open_copy, setting)
-        self.verifier = verify = Verifier(spec, bench, self.work, self.account, open_copy, chats.get("resultJudge"))
-        if spec.task:
-            bench.offer(await self.tools(shell, gate, stack))
-            briefing = instructions(spec, image.programs, plan.policies[0].spec.network, protected(plan.policies))
-            await Agent(chats["agent"], bench, self.budget, verify, spec.review.rounds).solve(briefing, spec.task)
-        else:
-            failure = await run_lines(spec.script or [], "script", shell, bench, self.budget)
-            problem = await verify(self.account.transcript(), reviewed=not failure)
+        self.verifier = Verifier(spec, bench, self.work, self.account, open_copy, documents, chats.get("resultJudge"))
+        if spec.script:
+            failure = await run_lines(spec.script, "script", Shell(bench, spec.limits.command_time), bench, self.budget)
+            problem = await self.verifier(self.account.transcript(), reviewed=not failure)
             if cause := failure or problem:
                 raise cause
+        else:
+            await self.solve(
+                self.verifier, Router({c.tier: c for c in chats.values() if c.tier}, recorder), image, stack
+            )
 
-    def open_chats(self) -> dict[Role, Chat]:
-        chats: dict[Role, Chat] = {}
-        for role, entry in self.plan.models.items():
-            open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets)
-            if role == "agent":  # A judge may never be needed.
-                open_source()
-            chats[role] = MeteredChat(entry.manifest.spec, open_source, role, self.budget, self.recorder)
-        return chats
-
-    async def tools(self, shell: Shell, gate: Gate, stack: AsyncExitStack) -> list[Tool]:
-        files = [
-            kind(shell.sandbox, self.work.protected, self.plan.secrets) for kind in (ReadFile, WriteFile, EditFile)
-        ]
-        builtin: list[Tool] = [shell, *files]
-        tools = [tool for tool in builtin if tool.name in self.spec.tools.builtin]
-        for wanted in self.spec.tools.mcp:
+    async def solve(self, verify: Verifier, router: Router, image: Image, stack: AsyncExitStack) -> None:
+        plan, spec, bench = self.plan, self.spec, verify.bench
+        bench.shown = max(min(bench.shown, (router.window or ASSUMED_WINDOW) * BYTES_PER_TOKEN // 8), 1024)
+        files = [kind(bench, self.work.protected, verify.documents) for kind in (ReadFile, WriteFile, EditFile)]
+        builtin: list[Tool] = [Shell(bench, spec.limits.command_time), *files]
+        bench.offer(tool for tool in builtin if tool.name in spec.tools.builtin)
+        for wanted in spec.tools.mcp:
             from orchestrator.controller.servers import server_tools  # The MCP SDK is slow to load.
 
-            tools += await server_tools(wanted, self.plan, gate, self.sandboxes, self.furnish, stack)
-        return tools
+            bench.offer(await server_tools(wanted, plan, bench, self.sandboxes, self.furnish, stack))
+        definitions = [*(tool.definition for tool in bench.offered.values()), Finish.definition()]
+        journal = Journal(router, definitions, self.account, self.recorder)
+        briefing = instructions(
+            spec, image.programs, plan.policies[0].spec.network, protected(plan.policies), plan.skills
+        )
+        journal.begin(briefing, task_text(spec.goal, self.work.inputs))
+        await Agent(journal, bench, self.budget, verify, spec.review.rounds).solve()
+
+    def open_chats(self) -> dict[str, MeteredChat]:
+        meter, chats = Meter(self.recorder.emit, self.budget.check_spending), {}
+        for job, entry in self.plan.models.items():
+            open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets)
+            if job == "agent":  # The others may never be needed.
+                open_source()
+            chats[job] = MeteredChat(entry.manifest.spec, open_source, meter, TIER_OF_JOB.get(job))
+        return chats
 
     async def furnish(self, sandbox: SandboxSpec, programs: list[str] | None, inputs: list[Input], tree: Tree) -> Image:
         """Gets an image ready, and reads the inputs into `tree`."""
@@ -175,6 +197,7 @@ class Execution:
             image_digest=image.digest,
             models=plan.model_pins(),
             policies=plan.policy_pins(),
+            skills={skill.reference: skill.digest for skill in plan.skills},
             tools=[*tools.builtin, *(f"{wanted.server}/{name}" for wanted in tools.mcp for name in wanted.tools)],
             programs=image.programs,
             limits=self.spec.limits.dump() | self.spec.sandbox.dump(include={"cpu", "memory", "disk", "pids"}),
@@ -188,16 +211,42 @@ class Execution:
         grounds = [f"{count} check{'s' * (count > 1)}"] * bool(count) + ["the result judge"] * self.spec.reviewed
         return f"verified by {' and '.join(grounds)}" if grounds else "finished, with no check or review"
 
-    async def keep_work(self, ending: Stop) -> tuple[Stop, str]:
+    async def collect(self, ending: Stop) -> None:
         if self.bench and ending.reason != "Completed":  # An accepted result is saved exactly as it was verified.
             try:
                 async with asyncio.timeout(COLLECTION_SECONDS):
                     await self.bench.sandbox.end_processes()
-                    await self.work.collect(self.bench.sandbox, self.recorder, restore=False)
+                    await self.work.collect(self.bench.sandbox, self.recorder, restore=self.is_graded(ending))
             except (Stop, TimeoutError) as problem:
-                self.recorder.note(
-                    f"the latest changes could not be fetched: {problem or 'the sandbox does not answer'}"
-                )
+                cause = str(problem) or "the sandbox does not answer"
+                self.recorder.note(f"the latest changes could not be fetched: {cause}")
+
+    def is_graded(self, ending: Stop) -> bool:
+        """As in benchmarks, work that ran out of budget is graded too."""
+        can_run = self.verifier and self.verifier.hidden and not self.verifier.bench.sandbox.stopped
+        return bool(can_run) and ending.phase in (Phase.Succeeded, Phase.Failed, Phase.Stopped)
+
+    async def grade(self, ending: Stop) -> tuple[Stop, bool]:
+        """The end after the hidden checks, and whether the task counts as solved."""
+        if not self.verifier or not self.is_graded(ending):
+            return ending, ending.reason == "Completed"
+
+        async def run_hidden(verifier: Verifier) -> None:
+            self.clock.left = (
+                sum(check.timeout or self.spec.limits.command_time for check in verifier.hidden.values())
+                + self.spec.limits.time
+            )
+            await self.sandboxes.move_deadlines(self.clock.left)
+            await verifier.grade()
+
+        self.stopped = asyncio.get_running_loop().create_future()
+        graded = await self.until_stopped(run_hidden(self.verifier))
+        return (
+            graded if ending.reason == "Completed" or graded.phase is Phase.Cancelled else ending,
+            graded.reason == "Completed",
+        )
+
+    async def save(self, ending: Stop) -> tuple[Stop, str]:
         report = self.plan.secrets.scrub(self.report(ending))
         if self.results:
             saved = await asyncio.to_thread(self.results.save, report, self.work, 2 * self.spec.sandbox.disk)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from urllib.request import getproxies_environment
 
 from orchestrator.controller.ceiling import Ceiling
+from orchestrator.controller.skills import lacking
 from orchestrator.errors import InvalidInput
 from orchestrator.gate.rules import Policies
 from orchestrator.llm.prices import pricing
-from orchestrator.record.events import Role
 from orchestrator.record.redact import Secrets
 from orchestrator.sandbox.egress.destinations import Destinations, origin
 from orchestrator.spec.base import Json, without_credentials
@@ -17,6 +17,7 @@ from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer, McpServerSpec
 from orchestrator.spec.model import Model
 from orchestrator.spec.run import Input, Run, RunSpec
+from orchestrator.spec.skill import SkillSpec
 from orchestrator.spec.tls import tls_context
 
 NO_MODEL = "set OPENAI_MODEL (or pass --model) with OPENAI_API_KEY or OPENAI_BASE_URL, or add a Model named default"
@@ -31,8 +32,9 @@ class Plan:
     """The Run's own, then the ceiling."""
     rules: Policies
     ceiling: Ceiling
-    models: dict[Role, Sourced[Model]] = field(default_factory=dict)
-    """By role."""
+    models: dict[str, Sourced[Model]] = field(default_factory=dict)
+    """By job: agent, light, max, commandJudge and resultJudge."""
+    skills: list[SkillSpec] = field(default_factory=list)
     servers: dict[str, McpServerSpec] = field(default_factory=dict)
     secrets: Secrets = field(default_factory=Secrets)
 
@@ -49,7 +51,7 @@ class Plan:
         return [
             {
                 "name": p.name,
-                "source": p.chain[0].source,
+                "source": p.chain[0].source if p.chain else None,
                 "digest": p.spec.digest,
                 "spec": p.spec.dump(exclude_defaults=True),
             }
@@ -62,28 +64,42 @@ class Planner:
         """`operator` holds the ceiling. Its judge is looked up there, where a Run's files cannot shadow it."""
         self.catalog, self.operator, self.has_secrets = catalog, operator, has_secrets
         self.ceiling = [operator.main_policy("the ceiling")] if operator else []
+        self.skills: dict[str, SkillSpec] = {}
         self.resolved: dict[str, tuple[list[ResolvedPolicy], Policies]] = {}
 
-    def plan(self, entry: Sourced[Run]) -> Plan:
+    def plan(self, entry: Sourced[Run], narrowing: ResolvedPolicy | None = None) -> Plan:
+        """`narrowing` is one more policy that must agree, such as a benchmark task's limit on the network."""
         try:
-            return self.resolve(entry.manifest)
+            return self.resolve(entry.manifest, narrowing)
         except InvalidInput as error:
             raise InvalidInput(f"{entry.source}: {error}") from None
 
-    def resolve(self, run: Run) -> Plan:
+    def resolve(self, run: Run, narrowing: ResolvedPolicy | None) -> Plan:
         if run.spec.policy not in self.resolved:
             policies = [self.catalog.policy(run.spec.policy), *self.ceiling]
             self.resolved[run.spec.policy] = policies, Policies(policies)
         policies, rules = self.resolved[run.spec.policy]
+        if narrowing:
+            rules = Policies(policies := [*policies, narrowing])
         ceiling = Ceiling(policies)
         plan = Plan(run, ceiling.run(run.spec), policies, rules, ceiling)
-        require_inputs(plan.spec.inputs)
+        require_inputs([*plan.spec.inputs, *(source for check in plan.spec.checks for source in check.inputs)])
+        self.add_skills(plan)
         self.add_models(plan)
         self.add_servers(plan)
         if self.has_secrets:
             self.require_judges(plan)
             read_secrets(plan)
         return plan
+
+    def add_skills(self, plan: Plan) -> None:
+        for reference in plan.spec.skills:
+            if reference not in self.skills:
+                self.skills[reference] = self.catalog.skill(reference).manifest.spec
+            if (skill := self.skills[reference]).name in (other.name for other in plan.skills):
+                raise InvalidInput(f"skills names {skill.name} twice")
+            lacking(skill, plan.spec.tools, plan.spec.tools.programs)
+            plan.skills.append(skill)
 
     def add_models(self, plan: Plan) -> None:
         spec = plan.spec
@@ -94,8 +110,9 @@ class Planner:
             p.spec.default == "judge" or p.spec.unclear == "judge" or any(r.decision == "judge" for r in p.spec.rules)
             for p in plan.policies
         )
-        wanted: dict[Role, object] = {
+        wanted: dict[str, object] = {
             "agent": spec.task and self.catalog.model(spec.model),
+            **{tier: spec.task and self.catalog.model(name) for tier, name in spec.routing.dump().items()},
             "commandJudge": may_need_judge and judges.model(judge),
             "resultJudge": spec.reviewed and judges.model(spec.review.model or judge),
         }

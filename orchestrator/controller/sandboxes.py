@@ -9,8 +9,7 @@ from orchestrator.agent.script import run_lines
 from orchestrator.controller.confinement import confinement, require_protections
 from orchestrator.errors import Stop
 from orchestrator.gate.gate import Gate
-from orchestrator.locations import WORKSPACE
-from orchestrator.sandbox.backend import Backend, Blueprint, Image
+from orchestrator.sandbox.backend import Backend, Blueprint, Files, Image
 from orchestrator.sandbox.egress.destinations import Destinations
 from orchestrator.sandbox.egress.upstream import Allowance
 from orchestrator.sandbox.sandbox import Sandbox
@@ -35,6 +34,7 @@ class Setting:
     inputs: Tree
     setup: list[str]
     env: dict[str, str] = field(default_factory=dict)
+    skills: Files = field(default_factory=dict)
     counts_refusals: bool = False
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class Sandboxes:
         )
         sandbox = Sandbox(
             self.backend,
-            Blueprint(self.run_id, setting.spec, setting.image, self.budget.limits.command_output),
+            Blueprint(self.run_id, setting.spec, setting.image, self.budget.limits.command_output, setting.skills),
             monitor,
         )
         try:
@@ -79,13 +79,13 @@ class Sandboxes:
             yield Bench(sandbox, monitor)
         finally:
             self.live.discard(sandbox)
-            await sandbox.close()
+            await sandbox.aclose()
 
     async def set_up(self, bench: Bench, setting: Setting) -> None:
         if not setting.setup:
             return
         bench.monitor.egress.destinations.in_setup = True
-        shell = Shell(bench.sandbox, self.budget.limits.command_time, bench.recorder.secrets, WORKSPACE)
+        shell = Shell(bench, self.budget.limits.command_time, setting.spec.workdir)
         failure = await run_lines(setting.setup, "setup", shell, bench, self.budget)
         await bench.monitor.egress.end_setup()
         if failure:

@@ -15,15 +15,16 @@ from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.catalog import ResolvedPolicy
 from orchestrator.spec.policy import PolicySpec
 from orchestrator.spec.run import Input, McpTools, SandboxSpec
+from orchestrator.tools.bench import Bench
 from orchestrator.tools.mcp import McpTool, Server, Transport, over_http, over_stdio
 
 Furnish = Callable[[SandboxSpec, list[str] | None, list[Input], Tree], Awaitable[Image]]
 
 
 async def server_tools(
-    wanted: McpTools, plan: Plan, gate: Gate, sandboxes: Sandboxes, furnish: Furnish, stack: AsyncExitStack
+    wanted: McpTools, plan: Plan, task: Bench, sandboxes: Sandboxes, furnish: Furnish, stack: AsyncExitStack
 ) -> list[McpTool]:
-    name, spec, recorder = wanted.server, plan.servers[wanted.server], gate.recorder
+    name, spec, gate, recorder = wanted.server, plan.servers[wanted.server], task.gate, task.recorder
     transport: Transport = functools.partial(over_http, spec, plan.secrets.headers(spec))
     image = None
     if spec.command:
@@ -39,7 +40,7 @@ async def server_tools(
         await sandboxes.set_up(bench, setting)
         bench.monitor.begin(f"mcp-{name}")
         transport = functools.partial(over_stdio, bench.sandbox, shlex.join(spec.command))
-    server = Server(name, transport, spec.timeout, recorder)
+    server = Server(name, transport, spec.timeout, task.shown, recorder)
     stack.push_async_callback(server.close)
     listed = await server.tools(wanted.tools)
     permitted = plan.ceiling.kept("tools", [tool.name for tool in listed])

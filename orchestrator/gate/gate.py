@@ -128,7 +128,7 @@ class Gate:
                 raise JudgeUnavailable("the Run has no judge Model")
             if len(str(call)) > MAX_JUDGED_CHARACTERS:
                 raise JudgeUnavailable(f"it reads calls of at most {MAX_JUDGED_CHARACTERS:,} characters")
-            answer = await ask_judge(self.judge, INSTRUCTIONS, self.recorder.secrets.scrub(question))
+            answer = await ask_judge(self.judge, "commandJudge", INSTRUCTIONS, self.recorder.secrets.scrub(question))
         except JudgeUnavailable as error:
             return Outcome(False, "gate", f"judge unavailable: {error}"), False
         if answer.escalate:

@@ -1,53 +1,12 @@
-"""Conversations, and what answers them."""
+"""What answers a conversation."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from orchestrator.llm.conversation import Conversation
 from orchestrator.record.events import ModelReplied, Role, ToolCall, Usage
-from orchestrator.spec.base import Json
 from orchestrator.spec.model import ModelSpec
-
-BYTES_PER_TOKEN = 4
-
-
-def compact(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-
-
-class Conversation:
-    """Each message is encoded once, so a step costs the same late in a Run as early."""
-
-    def __init__(self, tools: Sequence[Json] = ()) -> None:
-        self.tools = compact([{"type": "function", "function": tool} for tool in tools]) if tools else b""
-        self.messages: list[bytes] = []
-        self.tokens = len(self.tools) // BYTES_PER_TOKEN
-        """The provider's last count, and an estimate for what came since."""
-
-    def add(self, role: str, content: str | None, **fields: object) -> None:
-        self.messages.append(message := compact({"role": role, "content": content, **fields}))
-        self.tokens += len(message) // BYTES_PER_TOKEN + 1
-
-    def add_reply(self, reply: ModelReplied, with_reasoning: bool) -> None:
-        if not reply.usage.estimated:
-            self.tokens = reply.usage.input_tokens
-        fields: Json = dict(reply.reasoning) if with_reasoning else {}
-        if reply.calls:
-            fields["tool_calls"] = [
-                {**(call.extra or {}), "id": call.id, "type": "function", "function": function(call)}
-                for call in reply.calls
-            ]
-        self.add("assistant", reply.text or (None if reply.calls else "(empty)"), **fields)
-
-
-def function(call: ToolCall) -> Json:
-    """Some servers refuse a history whose arguments are not a JSON object."""
-    try:
-        is_object = isinstance(json.loads(call.arguments), dict)
-    except (ValueError, RecursionError):
-        is_object = False
-    return {"name": call.name or "unnamed", "arguments": call.arguments if is_object else "{}"}
 
 
 class ModelError(Exception):
@@ -73,6 +32,7 @@ class Draft:
     response_id: str = ""
     usage: Usage | None = None
     size: int = 0
+    constrained: bool = False
 
 
 class Source(Protocol):
@@ -89,10 +49,10 @@ class Source(Protocol):
 
 
 class Chat(Protocol):
-    """A model in one role, within a Run's limits and on its record."""
+    """A model within a Run's limits and on its record."""
 
     @property
     def spec(self) -> ModelSpec: ...
 
-    async def complete(self, conversation: Conversation) -> ModelReplied:
+    async def complete(self, conversation: Conversation, role: Role) -> ModelReplied:
         """Raises ModelError when retries do not help, and Stop at a limit."""

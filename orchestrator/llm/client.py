@@ -12,7 +12,8 @@ from typing import Any
 import httpx2
 import openai
 
-from orchestrator.llm.chat import ContextFull, Conversation, Draft, ModelError, compact
+from orchestrator.llm.chat import ContextFull, Draft, ModelError
+from orchestrator.llm.conversation import Conversation, Style, compact
 from orchestrator.llm.prices import pricing
 from orchestrator.record.events import ToolCall, Usage
 from orchestrator.spec.base import Json, without_credentials
@@ -53,8 +54,10 @@ class LiveModel:
         await self.client.close()
 
     async def stream(self, conversation: Conversation, draft: Draft) -> None:
-        tools = b',"tools":' + conversation.tools if conversation.tools else b""
-        body = b'%s%s,"messages":[%s]}' % (self.request_start, tools, b",".join(conversation.messages))
+        body = b"%s,%s}" % (
+            self.request_start,
+            conversation.fields(Style(not draft.constrained, self.spec.send_reasoning)),
+        )
         place = without_credentials(self.spec.base_url)
         try:
             async with asyncio.timeout(self.spec.timeout) as patience:

@@ -2,50 +2,72 @@
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass, field
 
-from orchestrator.llm.chat import BYTES_PER_TOKEN, Conversation, Draft, ModelError, Source
-from orchestrator.record.events import ModelFailed, ModelReplied, Role, Usage
-from orchestrator.record.recorder import Recorder
+from orchestrator.llm.chat import ContextFull, Draft, ModelError, Source
+from orchestrator.llm.conversation import BYTES_PER_TOKEN, Conversation
+from orchestrator.llm.textual import written_calls
+from orchestrator.record.events import Event, ModelFailed, ModelReplied, Noted, Role, Tier, Usage
 from orchestrator.spec.model import ModelSpec
 
 FIRST_BACKOFF, MAX_BACKOFF, MAX_RETRY_AFTER = 0.5, 20, 300
 CHECK_EVERY_CHARACTERS = 256
+EMPTY_REPLIES = 2  # in a row, which is how some servers answer tools that their template lacks
+REFUSES_TOOLS = re.compile(
+    r"(?i)not support.{0,20}(tool|function)|tool.{0,40}(not supported|unsupported|requires? --)"
+).search
 
 
-class Meter(Protocol):
-    def check_spending(self, further: Usage) -> None:
-        """Raises Stop if this much more would pass a limit."""
+@dataclass
+class Meter:
+    """What all the models of one Run share."""
+
+    emit: Callable[[Event], None]
+    check_spending: Callable[[Usage], None]
+    """Raises Stop if this much more would pass a limit."""
+    call_ids: set[str] = field(default_factory=set)
 
 
 class MeteredChat:
     source: Source
 
     def __init__(
-        self,
-        spec: ModelSpec,
-        open_source: Callable[[], asyncio.Future[Source]],
-        role: Role,
-        meter: Meter,
-        recorder: Recorder,
+        self, spec: ModelSpec, open_source: Callable[[], asyncio.Future[Source]], meter: Meter, tier: Tier | None = None
     ) -> None:
-        self.spec, self.open_source, self.role, self.meter, self.recorder = spec, open_source, role, meter, recorder
-        self.call_ids: set[str] = set()
+        self.spec, self.open_source, self.meter, self.tier = spec, open_source, meter, tier
+        self.constrained = spec.tool_calls == "json"
+        self.empty_replies = 0
 
-    async def complete(self, conversation: Conversation) -> ModelReplied:
+    async def cost(self, usage: Usage) -> float | None:
+        return (await asyncio.shield(self.open_source())).cost(usage)
+
+    async def complete(self, conversation: Conversation, role: Role) -> ModelReplied:
         self.source = await asyncio.shield(self.open_source())
         attempt = 0
         while True:
             try:
-                return await self.attempt(conversation)
+                return await self.attempt(conversation, role)
+            except ContextFull:
+                raise
             except ModelError as error:
+                if conversation.tools and REFUSES_TOOLS(str(error)) and self.constrain("refuses tools"):
+                    continue
                 if not error.transient or attempt == self.spec.retries or (error.retry_after or 0) > MAX_RETRY_AFTER:
                     raise
                 backoff = min(FIRST_BACKOFF * 2**attempt, MAX_BACKOFF) * random.uniform(0.75, 1)
                 await asyncio.sleep(backoff if error.retry_after is None else error.retry_after)
                 attempt += 1
+
+    def constrain(self, symptom: str) -> bool:
+        if switches := self.spec.tool_calls == "auto" and not self.constrained:
+            self.constrained = True
+            self.meter.emit(
+                Noted(text=f"{self.source.name} {symptom}, so it is now asked for calls as constrained JSON")
+            )
+        return switches
 
     def usage(self, conversation: Conversation, draft: Draft) -> Usage:
         written = -(-draft.size // BYTES_PER_TOKEN)
@@ -53,7 +75,7 @@ class MeteredChat:
         usage.cost_usd = self.source.cost(usage)
         return usage
 
-    async def attempt(self, conversation: Conversation) -> ModelReplied:
+    async def attempt(self, conversation: Conversation, role: Role) -> ModelReplied:
         checked = 0
 
         def check(draft: Draft) -> None:
@@ -62,16 +84,16 @@ class MeteredChat:
                 checked = draft.size + CHECK_EVERY_CHARACTERS
                 self.meter.check_spending(self.usage(conversation, draft))
 
-        check(draft := Draft(self.role, check))
+        check(draft := Draft(role, check, constrained=self.constrained))
         started = time.monotonic()
         try:
             await self.source.stream(conversation, draft)
         except BaseException as error:
             # A request that was turned away costs nothing; one that was cut off is billed all the same.
             is_free = isinstance(error, ModelError) and not draft.size and not draft.usage
-            self.recorder.emit(
+            self.meter.emit(
                 ModelFailed(
-                    role=self.role,
+                    role=role,
                     model=self.source.name,
                     error=str(error) or "the Run stopped",
                     text="".join(draft.text),
@@ -80,20 +102,29 @@ class MeteredChat:
                 )
             )
             raise
-        for call in draft.calls:
-            if not call.id or call.id in self.call_ids:
-                call.id = f"call{len(self.call_ids):05}"
-            self.call_ids.add(call.id)
-        reply = ModelReplied(
-            role=self.role,
+        self.meter.emit(reply := self.reply(conversation, draft, time.monotonic() - started))
+        self.empty_replies = 0 if reply.text.strip() or reply.calls or reply.reasoning else self.empty_replies + 1
+        if role == "agent" and self.empty_replies >= EMPTY_REPLIES:
+            self.constrain("gives empty replies")
+        return reply
+
+    def reply(self, conversation: Conversation, draft: Draft, seconds: float) -> ModelReplied:
+        text, calls, used = "".join(draft.text), draft.calls, self.meter.call_ids
+        if draft.role == "agent" and not calls:
+            text, calls = written_calls(text, conversation.tools)
+        for call in calls:
+            if not call.id or call.id in used:
+                call.id = f"call{len(used):05}"
+            used.add(call.id)
+        return ModelReplied(
+            role=draft.role,
+            tier=self.tier,
             model=self.source.name,
-            text="".join(draft.text),
+            text=text,
             reasoning={name: "".join(pieces) for name, pieces in draft.reasoning.items()},
-            calls=draft.calls,
+            calls=calls,
             finish_reason=draft.finish_reason or "stop",
             response_id=draft.response_id,
             usage=self.usage(conversation, draft),
-            seconds=time.monotonic() - started,
+            seconds=seconds,
         )
-        self.recorder.emit(reply)
-        return reply

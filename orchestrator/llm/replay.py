@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.errors import InvalidInput
-from orchestrator.llm.chat import Conversation, Draft, ModelError
+from orchestrator.llm.chat import Draft, ModelError
+from orchestrator.llm.conversation import Conversation
 from orchestrator.record.events import ModelReplied, Usage
 from orchestrator.spec.base import read_text
 

@@ -6,14 +6,24 @@ from typing import Any
 
 from pydantic import StrictBool
 
-from orchestrator.llm.chat import Chat, Conversation, ModelError, compact
+from orchestrator.llm.chat import Chat, ModelError
+from orchestrator.llm.conversation import Conversation, Message, compact
+from orchestrator.record.events import Role
 from orchestrator.spec.base import Data, Json
 
 REMINDER = 'That was not a verdict. Reply with JSON alone: {"reason": "...", "approve": true or false}'
+SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string", "maxLength": 400}, "approve": {"type": "boolean"}},
+    "required": ["reason", "approve"],
+    "additionalProperties": False,
+}
 
 
 class JudgeUnavailable(Exception):
-    pass
+    def __init__(self, message: str, did_reply: bool = False) -> None:
+        super().__init__(message)
+        self.did_reply = did_reply
 
 
 class Answer(Data):
@@ -37,17 +47,19 @@ def read_answer(text: str) -> Answer | None:
         return None
 
 
-async def ask_judge(judge: Chat, instructions: str, question: Json) -> Answer:
-    conversation = Conversation()
-    conversation.add("system", instructions)
-    conversation.add("user", compact(question).decode())
+async def ask_judge(judge: Chat, role: Role, instructions: str, question: Json) -> Answer:
+    # Not every endpoint takes a schema, so it is sent only to a model that has shown that it needs one.
+    conversation = Conversation(reply_schema=SCHEMA if judge.spec.tool_calls == "json" else None)
+    conversation.add(Message("system", instructions))
+    conversation.add(Message("user", compact(question).decode()))
     for _ in range(2):
         try:
-            reply = await judge.complete(conversation)
+            reply = await judge.complete(conversation, role)
         except ModelError as error:
             raise JudgeUnavailable(str(error)) from None
         if answer := read_answer(reply.text):
             return answer
-        conversation.add("assistant", reply.text or "(empty)")
-        conversation.add("user", REMINDER)
-    raise JudgeUnavailable("its reply was not a verdict")
+        conversation.add(Message("assistant", reply.text))
+        conversation.add(Message("user", REMINDER))
+        conversation.reply_schema = SCHEMA
+    raise JudgeUnavailable("its reply was not a verdict", did_reply=True)

@@ -14,7 +14,8 @@ from orchestrator.spec.policy import Decision
 SCHEMA_VERSION = 1
 UNKNOWN_TOOL = "spec.tools"  # the "rule" that refuses a tool which the Run lacks
 Change = Literal["added", "modified", "deleted"]
-Role = Literal["agent", "commandJudge", "resultJudge"]
+Tier = Literal["light", "default", "max"]
+Role = Literal["agent", "journal", "commandJudge", "resultJudge"]
 
 
 class Event(Data):
@@ -37,6 +38,8 @@ class RunPinned(Event):
     image_digest: str
     models: dict[str, Json]
     policies: list[Json]
+    skills: dict[str, str]
+    """The digest of each NAME@VERSION."""
     tools: list[str]
     programs: list[str]
     limits: Json
@@ -95,6 +98,7 @@ class ToolCall(Data):
 
 class ModelReplied(Event):
     role: Role = "agent"
+    tier: Tier | None = None
     model: str = ""
     text: str = ""
     reasoning: dict[str, str] = {}
@@ -115,6 +119,21 @@ class ModelFailed(Event):
     text: str = ""
     usage: Usage
     seconds: float
+
+
+class Routed(Event):
+    tier: Tier
+    reason: str
+    fallback: bool
+
+
+class Condensed(Event):
+    """The history was dropped, but for its last steps. `text` now follows the task."""
+
+    text: str
+    kept_steps: int
+    before: int
+    after: int
 
 
 class CallDecided(Event):
@@ -215,6 +234,8 @@ class ChangesUndone(Event):
 class CheckRan(Event):
     check: str
     passed: bool
+    hidden: bool = False
+    reward: float | None = None
     detail: str
     seconds: float
 
@@ -236,6 +257,8 @@ class RunEnded(Event):
     reason: str
     message: str
     report: str
+    solved: bool = False
+    """The hidden checks passed; without any, the Run succeeded."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,10 @@ class Recorder:
         self._unwritten.append(self._chain(event))
         self._timer = self._timer or asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_later)
 
+    def history(self) -> list[Entry]:
+        self.flush()
+        return self.store.entries(self.status.id)
+
     def note(self, text: str) -> None:
         self.emit(Noted(text=text))
 

@@ -118,6 +118,7 @@ class Spans:
             "orchestrator.image.digest": event.image_digest,
             "orchestrator.policy.digest": event.policies[0]["digest"],
             "orchestrator.replay": event.replay,
+            "orchestrator.skills": list(event.skills) or None,
         }
         run.root.set_attributes(present(pins))
 
@@ -138,6 +139,7 @@ class Spans:
                 "gen_ai.provider.name": "replay" if "replay" in run.models.get(event.role, {}) else "openai",
                 "gen_ai.request.model": event.model,
                 "orchestrator.role": event.role,
+                "orchestrator.tier": getattr(event, "tier", None),
             }
         )
         attributes = {**labels, "gen_ai.conversation.id": entry.run_id, **usage_attributes(event.usage)}

@@ -17,6 +17,9 @@ class Totals(events.Usage):
     tool_calls: int = 0
     judge_calls: int = 0
     unpriced_tokens: int = 0
+    tiers: dict[str, int] = {}
+    """The acting models' replies."""
+    fallbacks: int = 0
 
     def add(self, usage: events.Usage) -> None:
         self.input_tokens += usage.input_tokens
@@ -29,6 +32,16 @@ class Totals(events.Usage):
             self.cost_usd = round((self.cost_usd or 0) + usage.cost_usd, 10)
 
 
+class Rework(Data):
+    cost_usd: float = Field(ge=0, alias="costUSD")
+    minutes: float | None = None
+    solved: bool | None = None
+    """Overrides whether the Run counts as solved."""
+    by: str
+    at: datetime
+    comment: str = ""
+
+
 class Status(Data):
     id: str
     trace_id: str
@@ -36,7 +49,11 @@ class Status(Data):
     reason: str = ""
     message: str = ""
     report: str = ""
+    solved: bool = False
+    reward: float | None = None
     replay: bool = False
+    model: str | None = None
+    skills: list[str] = []
     usage: Totals = Field(default_factory=lambda: Totals())
     refusals: int = 0
     hosts: int = 0
@@ -59,15 +76,43 @@ class Status(Data):
         return (self.finished_at - self.created_at).total_seconds() if self.finished_at and self.created_at else None
 
     def apply(self, entry: events.Entry) -> None:
+        self.count(entry.event)
         match event := entry.event:
+            case events.RunCreated():
+                self.created_at = entry.time
+            case events.RunPinned():
+                self.phase, self.replay, self.skills = Phase.Running, event.replay, list(event.skills)
+                self.model = "replay" if event.replay else event.models.get("agent", {}).get("model")
+            case events.ApprovalRequested():
+                self.approvals_pending.append(event.approval)
+                self.phase = Phase.AwaitingApproval
+            case events.ApprovalAnswered():
+                self.approvals_pending.remove(event.approval)
+                self.phase = Phase.AwaitingApproval if self.approvals_pending else Phase.Running
+            case events.CheckRan() if event.reward is not None:
+                self.reward = event.reward
+            case events.ResultsSaved():
+                self.results = event.folder
+            case events.RunEnded():
+                self.phase, self.reason, self.message = event.phase, event.reason, event.message
+                self.report, self.solved = event.report, event.solved
+                self.finished_at, self.approvals_pending = entry.time, []
+
+    def count(self, event: events.Event) -> None:
+        usage = self.usage
+        match event:
             case events.ModelReplied():
-                self.usage.add(event.usage)
-                self.usage.steps += event.role == "agent"
-                self.usage.judge_calls += event.role != "agent"
+                usage.add(event.usage)
+                usage.steps += event.role == "agent"
+                usage.judge_calls += event.role.endswith("Judge")
+                if event.tier:
+                    usage.tiers[event.tier] = usage.tiers.get(event.tier, 0) + 1
             case events.ModelFailed():
-                self.usage.add(event.usage)
+                usage.add(event.usage)
+            case events.Routed():
+                usage.fallbacks += event.fallback
             case events.CallDecided():
-                self.usage.tool_calls += event.origin in ("agent", "script")
+                usage.tool_calls += event.origin in ("agent", "script")
                 self.refusals += not event.allowed
             case events.ConnectionTried():
                 self.refusals += not event.allowed
@@ -75,18 +120,3 @@ class Status(Data):
                 if not own and event.target not in self.hosts_tried and self.hosts < MAX_HOSTS:
                     self.hosts_tried.append(event.target)
                     self.hosts += 1
-            case events.RunCreated():
-                self.created_at = entry.time
-            case events.RunPinned():
-                self.phase, self.replay = Phase.Running, event.replay
-            case events.ApprovalRequested():
-                self.approvals_pending.append(event.approval)
-                self.phase = Phase.AwaitingApproval
-            case events.ApprovalAnswered():
-                self.approvals_pending.remove(event.approval)
-                self.phase = Phase.AwaitingApproval if self.approvals_pending else Phase.Running
-            case events.ResultsSaved():
-                self.results = event.folder
-            case events.RunEnded():
-                self.phase, self.reason, self.message = event.phase, event.reason, event.message
-                self.report, self.finished_at, self.approvals_pending = event.report, entry.time, []

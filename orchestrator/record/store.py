@@ -4,6 +4,7 @@ import fcntl
 import json
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from sqlalchemy.exc import DBAPIError
 
 from orchestrator.errors import InvalidInput, Phase, Stop
 from orchestrator.record.events import Entry
-from orchestrator.record.status import Status
-from orchestrator.record.tables import REVISION, cursors, events, inbox, labels, runs
+from orchestrator.record.status import Rework, Status
+from orchestrator.record.tables import REVISION, cursors, events, inbox, labels, rework, runs
 from orchestrator.spec.base import Json
 
 INSERT_EVENTS = events.insert()
@@ -153,6 +154,22 @@ class Store:
         with self._transaction() as connection:
             connection.execute(cursors.delete().where(cursors.c.name == name))
             connection.execute(cursors.insert(), {"name": name, "cursor": cursor})
+
+    def labels(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for row in self._rows(labels.select()):
+            found[row.run_id][row.key] = row.value
+        return found
+
+    def add_rework(self, run_id: str, entry: Rework) -> None:
+        with self._transaction() as connection:
+            connection.execute(rework.insert(), {"run_id": run_id, "entry": entry.model_dump_json()})
+
+    def rework(self) -> dict[str, list[Rework]]:
+        found: dict[str, list[Rework]] = defaultdict(list)
+        for row in self._rows(rework.select().order_by(rework.c.number)):
+            found[row.run_id].append(Rework.model_validate_json(row.entry))
+        return found
 
     def send(self, run_id: str, message: Json) -> None:
         with self._transaction() as connection:

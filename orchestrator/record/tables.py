@@ -43,6 +43,14 @@ inbox = Table(
     Column("message", Text, nullable=False),
     Column("taken", Boolean, nullable=False, index=True),
 )
+# What people spent on a Run's result afterwards. It is kept apart because the Run's own record is sealed by then.
+rework = Table(
+    "rework",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("run_id", String, nullable=False),
+    Column("entry", Text, nullable=False),
+)
 # How far each export of events has come.
 cursors = Table(
     "cursors",

@@ -14,6 +14,8 @@ from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS
 
 BackendName = Literal["auto", "docker", "local"]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Files = dict[str, tuple[bytes, bool]]
+"""The content of each path, and whether it is executable."""
 Say = Callable[[str], None]
 
 DEFAULT_IMAGE = "orchestrator-sandbox:local"
@@ -41,6 +43,8 @@ class Blueprint:
     spec: SandboxSpec
     image: Image
     output_limit: int
+    skills: Files = field(default_factory=dict)
+    """Mounted read-only under /skills."""
 
     @property
     def scratch_sizes(self) -> dict[str, int]:

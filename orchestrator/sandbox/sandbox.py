@@ -106,7 +106,7 @@ class Sandbox:
         self.blueprint, self.spec, self.watcher = blueprint, blueprint.spec, watcher
         self.instance = backend.instance(blueprint)
         self.stream = Stream(self.instance, self._on_notices, watcher.on_stop)
-        self.cwd = WORKSPACE
+        self.cwd = self.spec.workdir
         self.proxy_port = 0
         self.stopped: Stop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -140,6 +140,7 @@ class Sandbox:
                 ownFileRules=(confinement.read, confinement.write, confinement.execute) != (None, None, None),
                 watched=[option for glob in confinement.watched for option in alternatives(glob)],
                 landlockAbi=confinement.landlock_abi,
+                workdir=spec.workdir,
                 proxyPort=self.proxy_port,
             )
         except Refused as error:
@@ -160,7 +161,7 @@ class Sandbox:
                     raise Stop("SandboxUnavailable", f"the service {service.name} did not get ready: {problem}")
                 await asyncio.sleep(0.05)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

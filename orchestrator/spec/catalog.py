@@ -9,10 +9,11 @@ from typing import Self, cast
 from orchestrator.errors import InvalidInput
 from orchestrator.locations import bundled, home
 from orchestrator.spec.base import Json, Manifest, suggestion
-from orchestrator.spec.load import M, Sourced, from_options, load
+from orchestrator.spec.load import M, Sourced, from_options, load, load_skill
 from orchestrator.spec.model import Model
 from orchestrator.spec.policy import Policy, PolicySpec, inherit
 from orchestrator.spec.run import Run
+from orchestrator.spec.skill import ENTRY, Skill
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,31 @@ class Catalog:
         if os.environ.get("OPENAI_API_KEY") or not options["baseUrl"]:
             options["apiKey"] = {"env": "OPENAI_API_KEY"}
         return from_options(Model, name, options, "the OPENAI_* variables")
+
+    def skill_folders(self) -> list[Path]:
+        """Beside the files given, then the user's, then the bundled ones."""
+        beside = dict.fromkeys(Path(entry.source.rpartition(":")[0]).parent / "skills" for entry in self.given)
+        return [
+            entry.parent
+            for root in (*beside, home() / "skills", bundled("skills"))
+            for entry in sorted(root.glob(f"*/{ENTRY}"))
+        ]
+
+    def skill(self, reference: str) -> Sourced[Skill]:
+        """Only folders of that name are read, so a broken skill harms no other."""
+        name, _, version = reference.partition("@")
+        folders = self.skill_folders()
+        found = [entry for entry in self.visible(Skill) if entry.manifest.spec.name == name]
+        found += [load_skill(folder) for folder in folders if folder.name == name]
+        versions = {entry.manifest.spec.version: entry for entry in reversed(found)}
+        if not versions:
+            known = {*(folder.name for folder in folders), *(entry.manifest.spec.name for entry in self.visible(Skill))}
+            raise InvalidInput(f"no skill is named {name!r}; {suggestion(name, sorted(known))}")
+        if version in versions or (not version and len(versions) == 1):
+            return versions[version or next(iter(versions))]
+        raise InvalidInput(
+            f"the skill {reference} is not one version that is here: {', '.join(f'{name}@{v}' for v in versions)}"
+        )
 
     def policy(self, name: str) -> ResolvedPolicy:
         chain = [self.find(Policy, name)]

@@ -142,8 +142,10 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
         return list(Reader(content, source).documents())
     except yaml.MarkedYAMLError as error:
         line = getattr(error.problem_mark, "line", 0) + 1
-        tabs = b"\t" in b"".join(content.splitlines()[line - 1 : line])
-        hint = "; indent with spaces, not tabs" if tabs else ""
+        text = b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace")
+        hints = {"\t": "; indent with spaces, not tabs", "\xa0": "; the line holds a no-break space"}
+        hint = "".join(hint for mark, hint in hints.items() if mark in text)
+        hint += "; remove the Markdown fence" * text.startswith("```")
         raise InvalidInput(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1

@@ -1,5 +1,6 @@
 """Files to manifests, with errors that name the file, the line and the cause."""
 
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,9 @@ from orchestrator.spec.mcp import McpServer
 from orchestrator.spec.model import Model
 from orchestrator.spec.policy import Policy
 from orchestrator.spec.run import Run
+from orchestrator.spec.skill import ENTRY, Skill, read_folder
 
-KINDS: dict[str, type[Manifest]] = {kind.__name__: kind for kind in (Run, Policy, Model, McpServer)}
+KINDS: dict[str, type[Manifest]] = {kind.__name__: kind for kind in (Run, Policy, Model, McpServer, Skill)}
 M = TypeVar("M", bound=Manifest, covariant=True)
 
 
@@ -27,7 +29,9 @@ class Sourced(Generic[M]):
 
 
 def load(path: Path) -> list[Sourced[Manifest]]:
-    """The manifests in a file, in the YAML files of a folder, or on standard input (`-`)."""
+    """The manifests in a file, in the YAML files of a folder, or on standard input (`-`); or a skill's folder."""
+    if (path / ENTRY).is_file():
+        return [load_skill(path)]
     if path.is_dir():
         return [found for file in sorted(path.iterdir()) if file.suffix in (".yaml", ".yml") for found in load(file)]
     try:
@@ -37,6 +41,12 @@ def load(path: Path) -> list[Sourced[Manifest]]:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     documents = parse_documents(content, str(path))
     return [Sourced(validate(document, path.parent), document.position()) for document in documents]
+
+
+def load_skill(folder: Path) -> Sourced[Skill]:
+    spec = read_folder(folder)
+    name = re.sub(r"[^a-z0-9.]+", "-", f"{spec['name']:.40}-{spec['version']:.22}".lower()).strip("-.")
+    return from_options(Skill, name, spec, str(folder))
 
 
 def from_options(kind: type[M], name: str, spec: Json, source: str) -> Sourced[M]:
@@ -51,7 +61,9 @@ def from_options(kind: type[M], name: str, spec: Json, source: str) -> Sourced[M
 def validate(document: Document, folder: Path) -> Manifest:
     data = document.data
     if not isinstance(data, dict) or not isinstance(kind := data.get("kind"), str):
-        raise InvalidInput(f"{document.position()}: a manifest is a mapping with apiVersion, kind, metadata and spec")
+        raise InvalidInput(
+            f"{document.position()}: kind is missing; a manifest has apiVersion, kind, metadata and spec"
+        )
     if kind not in KINDS:
         raise InvalidInput(f"{document.position(('kind',))}: unknown kind {kind!r}; {suggestion(kind, KINDS)}")
     data.pop("status", None)  # so that what `run --json` prints can be run again

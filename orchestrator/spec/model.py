@@ -50,13 +50,16 @@ class ModelSpec(Endpoint):
     context_window: Count | None = None
     price: Price | None = None
     timeout: Duration = Field(180, description="How long a reply may go without new content.")
+    tool_calls: Literal["auto", "native", "json"] = Field(
+        "auto", description="json is for endpoints without tool calls."
+    )
     send_reasoning: bool = Field(True, description="Whether a reply's reasoning goes back with the history.")
     retries: int = Field(4, ge=0, le=20)
 
     @model_validator(mode="after")
     def _live_or_replayed(self) -> Self:
         self.exactly_one("model", "replay")
-        if taken := self.parameters.keys() & {"model", "messages", "tools", "stream", "n"}:
+        if taken := self.parameters.keys() & {"model", "messages", "tools", "stream", "n", "response_format"}:
             raise ValueError(f"parameters cannot set {', '.join(sorted(taken))}")
         return self
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from orchestrator.locations import WORKSPACE
 from orchestrator.spec.base import (
     AnyJson,
     Filled,
@@ -17,6 +18,7 @@ from orchestrator.spec.base import (
     WorkspacePath,
     shaped,
 )
+from orchestrator.spec.skill import SkillReference
 from orchestrator.spec.units import Cores, Count, Duration, Size, format_size
 
 Builtin = Literal["shell", "read_file", "write_file", "edit_file"]
@@ -87,6 +89,9 @@ class SandboxSpec(Resources):
     user: Annotated[int, BeforeValidator(lambda user: 0 if user == "root" else user)] = Field(
         1000, ge=0, lt=2**31, description="The task's user id. 0 needs the policy's permission."
     )
+    workdir: Annotated[str, shaped(r"/[^\0\n]*", "an absolute path")] = Field(
+        WORKSPACE, description="Where commands start."
+    )
     writable_root: bool = Field(False, description="Needs the policy's permission.")
     services: list[Service] = Field([], description="Further containers on the sandbox's loopback.")
     runtime_class_name: Filled | None = Field(None, description="A container runtime, such as gVisor's or Kata's.")
@@ -125,6 +130,7 @@ class Limits(Spec):
     command_time: Duration = Field(600, description="A command that runs longer is ended; the Run goes on.")
     command_output: Size = Field(64 * MIB, description="A command that prints more is ended; the Run goes on.")
     refusals: Count = Field(8, description="Refused calls in a row that stop an agent.")
+    repeats: Count = Field(25, description="Calls in a row that only repeat an earlier call and its result.")
     execs: Count = Field(200_000, description="Programs started and connections tried, each of which is recorded.")
 
 
@@ -137,29 +143,43 @@ class RefusalsCheck(Spec):
     max: int = Field(ge=0)
 
 
+class CitationsCheck(Spec):
+    file: WorkspacePath
+    min: int = Field(1, ge=0, description="At least so many different citations.")
+
+
 class Check(Spec):
     name: Filled | None = None
     file: WorkspacePath | None = Field(None, description="A file that matches this path or glob exists.")
     command: Filled | None = Field(None, description="The command exits with 0.")
     json_: JsonCheck | None = Field(None, alias="json", description="The file is JSON that fits the schema.")
     refusals: RefusalsCheck | None = Field(None, description="At most so many calls, execs and connections refused.")
+    citations: CitationsCheck | None = Field(None, description="Each quoted passage is in the input that it names.")
+    hidden: bool = Field(False, description="Runs once, after the agent is done, and tells it nothing.")
+    inputs: list[Input] = Field([], description="Files that only the command gets, such as tests.")
+    timeout: Duration | None = Field(None, description="For the command. Default: limits.commandTime.")
+    reward: Filled | None = Field(None, description="A folder where the command leaves reward.txt or reward.json.")
     in_place: bool = Field(False, description="Run the command in the task's own sandbox, with its servers still up.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        self.exactly_one("file", "command", "json_", "refusals")
-        if self.in_place and not self.command:
-            raise ValueError("inPlace is only for a command")
+        self.exactly_one("file", "command", "json_", "refusals", "citations")
+        if not self.command and (self.in_place or self.inputs or self.timeout or self.reward):
+            raise ValueError("inPlace, inputs, timeout and reward are only for a command")
+        if self.in_place and self.inputs and not self.hidden:
+            raise ValueError("an inPlace check with inputs must be hidden, or the agent would find them afterwards")
         return self
 
     @property
     def path(self) -> str | None:
-        return self.json_.file if self.json_ else self.file
+        return about.file if (about := self.json_ or self.citations) else self.file
 
     @property
     def title(self) -> str:
         if self.json_:
             return self.name or f"{self.json_.file} fits its schema"
+        if self.citations:
+            return self.name or f"the citations in {self.citations.file} hold"
         if self.refusals:
             return self.name or f"at most {self.refusals.max} refusals"
         return self.name or self.command or f"{self.file} exists"
@@ -171,13 +191,20 @@ class Review(Spec):
     model: Name | None = Field(None, description="The result judge's Model. Default: the Run's judge.")
 
 
+class Routing(Spec):
+    light: Name | None = Field(None, description="The Model for routine steps.")
+    max: Name | None = Field(None, description="The Model for when the agent is in trouble.")
+
+
 class RunSpec(Spec):
     task: Filled | None = Field(None, description="What the agent is to do.")
     script: list[Filled] | None = Field(None, min_length=1, description="Commands to run, in place of a task.")
     setup: list[Filled] = Field([], description="Commands that run first, with the policy's network.setup hosts open.")
     model: Name = Field("default", description="The acting Model.")
     judge: Name | None = Field(None, description="The Model of both judges. Default: the acting Model.")
+    routing: Routing = Field(default_factory=lambda: Routing())
     policy: Name = "default"
+    skills: list[SkillReference] = Field([], description="Each as NAME@VERSION.")
     tools: Tools = Field(default_factory=lambda: Tools())
     sandbox: SandboxSpec = Field(default_factory=lambda: SandboxSpec())
     inputs: list[Input] = []
@@ -204,3 +231,6 @@ class RunSpec(Spec):
 class Run(Manifest):
     kind: Literal["Run"]
     spec: RunSpec
+
+    def labelled(self, labels: dict[str, str]) -> Self:
+        return self.changed(metadata=self.metadata.changed(labels=self.metadata.labels | labels)) if labels else self

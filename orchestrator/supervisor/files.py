@@ -29,16 +29,20 @@ def resolve(request: Message, _: bytes) -> Frame:
 
 
 def read(request: Message, _: bytes) -> Frame:
-    """Up to `size` bytes from the start of line `line`."""
     with open_regular(request["path"], os.O_RDONLY, "rb") as file:
-        to_skip = request["line"] - 1
-        while to_skip and (block := file.read(2**16)):
-            if block.count(b"\n") >= to_skip:
-                file.seek(-len(block.split(b"\n", to_skip)[-1]), os.SEEK_CUR)
-                break
-            to_skip -= block.count(b"\n")
-        data = file.read(request["size"])
-        return {"size": os.fstat(file.fileno()).st_size, "more": bool(file.read(1))}, data
+        return page(file, request["line"], request["size"])
+
+
+def page(file: BinaryIO, line: int, size: int) -> Frame:
+    """Up to `size` bytes from the start of that line."""
+    to_skip = line - 1
+    while to_skip and (block := file.read(2**16)):
+        if block.count(b"\n") >= to_skip:
+            file.seek(-len(block.split(b"\n", to_skip)[-1]), os.SEEK_CUR)
+            break
+        to_skip -= block.count(b"\n")
+    data = file.read(size)
+    return {"more": bool(file.read(1)), "size": file.seek(0, os.SEEK_END)}, data
 
 
 def write(request: Message, data: bytes) -> Frame:

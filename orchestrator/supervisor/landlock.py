@@ -6,7 +6,7 @@ import os
 import struct
 
 from .kernel import syscall
-from .protocol import HOME, OUTPUTS, RUNTIME, WORKSPACE, Refused
+from .protocol import HOME, OUTPUTS, RUNTIME, SKILLS, WORKSPACE, Refused
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
@@ -18,7 +18,7 @@ FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
 SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
 PROGRAMS = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
-ALWAYS_READ = [*PROGRAMS, "/etc", "/proc", "/sys", "/dev", OUTPUTS]
+ALWAYS_READ = [*PROGRAMS, "/etc", "/proc", "/sys", "/dev", OUTPUTS, SKILLS]
 DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")]
 CWD_FILE = f"{OUTPUTS}/cwd"
 ALWAYS_WRITE = ["/tmp", HOME, CWD_FILE, *DEVICES]
@@ -56,7 +56,8 @@ def build_ruleset(version: int, read: list[str] | None, write: list[str], execut
     grants = [
         (READ_DIR, ["/"] if read is None else []),
         (READ, around([*ALWAYS_READ, *(["/"] if read is None else read)], [RUNTIME])),
-        (WRITE, [*ALWAYS_WRITE, *around(write, [RUNTIME, OUTPUTS, "/proc", "/sys"])]),
+        # A writable root must take new folders at its top, so nothing can be carved out of it.
+        (WRITE, write if "/" in write else [*ALWAYS_WRITE, *around(write, [RUNTIME, OUTPUTS])]),
         (EXECUTE | READ_FILE, around([*PROGRAMS, *(execute or [])], [RUNTIME])),
         (EXECUTE, ["/"] if execute is None else []),
     ]

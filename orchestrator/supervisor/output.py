@@ -40,8 +40,11 @@ class Files:
 
 
 class Output:
-    def __init__(self, files: Files, pipe: int, name: str, limit: int, on_limit: Callable[[], None]) -> None:
-        self.files, self.pipe, self.name, self.limit, self.on_limit = files, pipe, name, limit, on_limit
+    def __init__(
+        self, files: Files, pipe: int, name: str, limits: tuple[int, int], on_limit: Callable[[], None]
+    ) -> None:
+        self.files, self.pipe, self.name, self.on_limit = files, pipe, name, on_limit
+        self.whole, self.limit = limits
         self.head = self.tail = b""
         self.size = 0
         self.file: int | None = None
@@ -66,7 +69,7 @@ class Output:
 
     def keep(self, data: bytes) -> None:
         before, self.size = self.size, self.size + len(data)
-        if self.size > SHOWN_WHOLE and self.file is None:
+        if self.size > self.whole and self.file is None:
             self.file = self.files.create(f"{self.name}.log")
             self.files.append(self.file, self.head)
         if self.file is not None and before < self.limit:
@@ -97,6 +100,6 @@ class Output:
         if self.open:
             self.file, self.take = self.files.create(f"{self.name}.background.log"), self.keep_latest
             summary["background"] = f"{OUTPUTS}/{self.name}.background.log"
-        if self.size <= SHOWN_WHOLE:
+        if self.size <= self.whole:
             return summary, self.head
         return {**summary, "path": f"{OUTPUTS}/{self.name}.log"}, self.head[:EDGE] + self.tail

@@ -25,6 +25,7 @@ WORKSPACE = "/workspace"
 HOME = "/home/agent"
 DISK_FOLDERS = (WORKSPACE, "/tmp", HOME)
 OUTPUTS = "/run/orchestrator"  # long output, which the task can read but not change
+SKILLS = "/skills"
 RUNTIME = "/.orchestrator"  # the supervisor's own files
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from . import files, kernel
 from .channels import Channels
 from .notices import Notices
-from .protocol import DISK_FOLDERS, HOME, Refused, encode, read_frame
+from .protocol import DISK_FOLDERS, HOME, SKILLS, Refused, encode, read_frame
 from .relay import ADDRESS
 from .task import Task
 from .workspace import Workspace
@@ -122,7 +122,7 @@ class Supervisor:
             self.task.check_limits()
 
     async def do_peek(self, request: Message, data: bytes) -> Frame:
-        if not os.path.realpath(request["path"]).startswith(tuple(f"{folder}/" for folder in DISK_FOLDERS)):
+        if not os.path.realpath(request["path"]).startswith(tuple(f"{folder}/" for folder in (*DISK_FOLDERS, SKILLS))):
             raise Refused("it is not one of the task's files")
         return files.read(request, data)
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from . import landlock, processes
 from .notices import Notices
 from .observer import Observer
-from .output import Files, Output
-from .protocol import WORKSPACE, Refused
+from .output import SHOWN_WHOLE, Files, Output
+from .protocol import Refused
 from .resources import Resources
 from .worker import Worker, WorkerLost
 
@@ -83,9 +83,11 @@ class Task:
         self.observer = Observer(notices, self.env["PATH"], settings["watched"], settings["execute"])
         self.observer.connections.served.add(settings["proxyPort"])
         self.outputs, self.commands = Files(), 0
-        self.cwd = WORKSPACE
+        self.cwd = self.workdir = settings["workdir"]
+        if not os.path.isdir(self.workdir):
+            raise Refused(f"sandbox.workdir: there is no folder {self.workdir}")
         self.cwd_file = os.open(landlock.CWD_FILE, os.O_RDWR | os.O_CREAT, 0o600)
-        os.pwrite(self.cwd_file, f"{WORKSPACE}\n".encode(), 0)
+        os.pwrite(self.cwd_file, f"{self.workdir}\n".encode(), 0)
         self.abi = min(landlock.abi(), settings["landlockAbi"])
         rules = settings["read"], settings["write"], settings["execute"]
         # The first Landlock cannot let a file move between folders, which breaks git and most builds.
@@ -140,8 +142,10 @@ class Task:
         return await self.spawn_shell(stdio)
 
     async def run(self, request: Message, stdio: int | None = None) -> Frame:
-        if self.stopped or self.running:
-            raise Refused(self.stopped or "a command is running")
+        while self.running:  # The last command has been killed, and is not reaped yet.
+            await asyncio.sleep(0.005)
+        if self.stopped:
+            raise Refused(self.stopped)
         self.running = True
         try:
             return await self.run_in(await self.take_shell(stdio), request)
@@ -161,7 +165,8 @@ class Task:
             reply.setdefault("ended", cause)
             processes.kill(is_own, self.worker.pid)
 
-        output = Output(self.outputs, shell.output, str(self.commands), request["outputLimit"], lambda: end("output"))
+        limits = request.get("whole", SHOWN_WHOLE), request["outputLimit"]
+        output = Output(self.outputs, shell.output, str(self.commands), limits, lambda: end("output"))
         timer = Countdown(request["timeout"], lambda: end("time"), lambda: bool(self.observer.held))
         shell.start(request["command"], request.get("cwd") or self.cwd)
         self.watcher = self.watcher or asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
@@ -175,7 +180,7 @@ class Task:
         summary, data = output.finish()
         if not request.get("cwd"):
             reported = os.fsdecode(os.pread(self.cwd_file, 4096, 0)).partition("\n")[0]
-            self.cwd = os.path.realpath(reported) if os.path.isdir(reported) else WORKSPACE
+            self.cwd = os.path.realpath(reported) if os.path.isdir(reported) else self.workdir
         return {**reply, **summary, "exit": status if status >= 0 else 128 - status, "cwd": self.cwd}, data
 
     def check_limits(self) -> None:

@@ -10,6 +10,7 @@ from orchestrator.gate.gate import Call, Origin
 from orchestrator.record.events import UNKNOWN_TOOL, ToolCall, ToolReturned
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.base import Json
+from orchestrator.supervisor.output import SHOWN_WHOLE
 from orchestrator.tools.monitor import Monitor, read_script
 from orchestrator.tools.tool import BadCall, Forbidden, Result, Tool
 
@@ -43,6 +44,8 @@ class Bench:
     def __init__(self, sandbox: Sandbox, monitor: Monitor) -> None:
         self.sandbox, self.monitor = sandbox, monitor
         self.gate, self.recorder = monitor.gate, monitor.recorder
+        self.shown = SHOWN_WHOLE
+        """How much of one result the model gets, in bytes."""
         self.offered: dict[str, Tool] = {}
 
     def offer(self, tools: Iterable[Tool]) -> None:
@@ -53,7 +56,7 @@ class Bench:
         if not (tool := self.offered.get(request.name)):
             call = Call(request.id, request.name, {"arguments": request.arguments}, "agent", self.sandbox.cwd)
             reason = f"this Run has no tool {request.name!r:.80}; it has {', '.join([*self.offered, 'finish'])}"
-            return self.refusal(call, self.gate.refuse(call, UNKNOWN_TOOL, reason).reason)
+            return replace(self.refusal(call, self.gate.refuse(call, UNKNOWN_TOOL, reason).reason), malformed=True)
         try:
             arguments = parse_arguments(request.arguments)
         except BadCall as error:
@@ -65,7 +68,7 @@ class Bench:
         try:
             call = replace(call, arguments=await tool.prepare(arguments))
         except BadCall as error:
-            return self.returned(call_id, tool.name, Result(f"Error: {error}", failed=True))
+            return self.returned(call_id, tool.name, Result(f"Error: {error}", failed=True, malformed=True))
         except Forbidden as error:
             return self.refusal(call, self.gate.refuse(call, error.setting, str(error)).reason)
         outcome = await self.gate.admit(call, partial(read_script, self.sandbox, self.recorder))
@@ -79,7 +82,7 @@ class Bench:
         return self.returned(call_id, tool.name, result, time.monotonic() - started)
 
     def reject(self, request: ToolCall, reason: str) -> Result:
-        return self.returned(request.id, request.name, Result(f"Error: {reason}", failed=True))
+        return self.returned(request.id, request.name, Result(f"Error: {reason}", failed=True, malformed=True))
 
     def refusal(self, call: Call, reason: str, by: str = "policy") -> Result:
         text = f"Refused{' by the judge' * (by == 'judge')}: {reason}"

@@ -1,24 +1,26 @@
 """The file tools. They act inside the sandbox, as the task's user and under its file rules."""
 
+import io
 import posixpath
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from orchestrator.locations import WORKSPACE
-from orchestrator.record.redact import Secrets
-from orchestrator.sandbox.sandbox import Sandbox, distrust
+from orchestrator.sandbox.sandbox import distrust
 from orchestrator.spec.base import Json
 from orchestrator.spec.globs import PathGlobs
-from orchestrator.supervisor.output import SHOWN_WHOLE
+from orchestrator.supervisor.files import page
 from orchestrator.supervisor.protocol import Refused
+from orchestrator.tools.bench import Bench
+from orchestrator.tools.documents import MAX_DOCUMENT, Documents, is_document
 from orchestrator.tools.tool import Arguments, BadCall, Forbidden, Result
 
 PAGE_MARGIN = 8192  # read beyond a page, so that a secret across its end is still redacted
 
 
 class ReadArguments(Arguments):
-    """Read a text file, a page at a time."""
+    """Read a text, PDF, DOCX, XLSX or PPTX file, a part at a time."""
 
     tool = "read_file"
     path: str = Field(min_length=1, max_length=4096)
@@ -47,8 +49,9 @@ class EditArguments(Arguments):
 class FileTool:
     arguments: ClassVar[type[Arguments]]
 
-    def __init__(self, sandbox: Sandbox, protected: PathGlobs, secrets: Secrets) -> None:
-        self.sandbox, self.protected, self.secrets = sandbox, protected, secrets
+    def __init__(self, bench: Bench, protected: PathGlobs, documents: Documents) -> None:
+        self.bench, self.protected, self.documents = bench, protected, documents
+        self.sandbox, self.secrets = bench.sandbox, bench.recorder.secrets
         self.name = self.arguments.tool
 
     @property
@@ -86,23 +89,27 @@ class ReadFile(FileTool):
     arguments = ReadArguments
 
     async def act(self, path: str, offset: int, limit: int) -> str:
-        first = max(offset, 1)
-        reply, data = await self.sandbox.file("read", path=path, line=first, size=SHOWN_WHOLE + PAGE_MARGIN)
+        first, shown = max(offset, 1), self.bench.shown
+        if is_document(path):
+            _, content = await self.sandbox.file("read", path=path, line=1, size=MAX_DOCUMENT + 1)
+            reply, data = page(io.BytesIO(await self.documents.text(path, content)), first, shown + PAGE_MARGIN)
+        else:
+            reply, data = await self.sandbox.file("read", path=path, line=first, size=shown + PAGE_MARGIN)
         if not data:
             return f"[the file has fewer than {first} lines]" if reply["size"] else "[the file is empty]"
         if b"\0" in data:
             raise Refused(f"it is not text, but {reply['size']:,} bytes of binary data")
         text = self.secrets.redact(data.decode(errors="replace"))
-        room = len(text.encode()[:SHOWN_WHOLE].decode(errors="ignore"))
+        room = len(text.encode()[:shown].decode(errors="ignore"))
         *lines, rest = text[:room].split("\n", limit)
         if len(lines) < limit and room == len(text) and not reply["more"]:
             return text
         if not lines:
             return f"{rest}\n[line {first} is cut here; the shell can show the rest. The next is at offset {first + 1}]"
-        page, after = "\n".join(lines) + "\n", first + len(lines)
-        more = len(page) < len(text) or reply["more"]
+        part, after = "\n".join(lines) + "\n", first + len(lines)
+        more = len(part) < len(text) or reply["more"]
         return (
-            page + f"[lines {first}-{after - 1} of a file of {reply['size']:,} bytes; go on at offset {after}]" * more
+            part + f"[lines {first}-{after - 1} of a file of {reply['size']:,} bytes; go on at offset {after}]" * more
         )
 
 

@@ -125,8 +125,9 @@ class Server:
 
     holder: asyncio.Task[None] | None = None
 
-    def __init__(self, name: str, transport: Transport, timeout: float, recorder: Recorder) -> None:
+    def __init__(self, name: str, transport: Transport, timeout: float, shown: int, recorder: Recorder) -> None:
         self.name, self.transport, self.timeout, self.recorder = name, transport, timeout, recorder
+        self.room = shown * 2 if shown == SHOWN_WHOLE else shown  # The rest cannot be fetched, so give more if it fits.
         self.set_aside: dict[str, str] = {}
 
     async def hold(self, ready: asyncio.Future[mcp.Client]) -> None:
@@ -266,4 +267,4 @@ class McpTool:
         texts = [getattr(getattr(part, "resource", part), "text", f"[{part.type} left out]") for part in reply.content]
         text = self.server.recorder.secrets.scrub("\n".join(texts) or json.dumps(reply.structured_content))
         gap = f"\n[cut here; the result has {len(text):,} characters. Ask for less at a time]"
-        return str(text[: 2 * SHOWN_WHOLE] + gap * (len(text) > 2 * SHOWN_WHOLE))
+        return str(text[: self.server.room] + gap * (len(text) > self.server.room))

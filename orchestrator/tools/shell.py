@@ -1,9 +1,8 @@
 """The shell tool."""
 
-from orchestrator.record.redact import Secrets
-from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.base import Json
 from orchestrator.spec.units import format_duration, format_size
+from orchestrator.tools.bench import Bench
 from orchestrator.tools.tool import Arguments, Result, head_and_tail
 
 
@@ -17,8 +16,9 @@ class ShellArguments(Arguments):
 class Shell:
     name = "shell"
 
-    def __init__(self, sandbox: Sandbox, timeout: float, secrets: Secrets, cwd: str | None = None) -> None:
-        self.sandbox, self.timeout, self.secrets, self.cwd = sandbox, timeout, secrets, cwd
+    def __init__(self, bench: Bench, timeout: float, cwd: str | None = None) -> None:
+        self.bench, self.timeout, self.cwd = bench, timeout, cwd
+        self.sandbox, self.secrets = bench.sandbox, bench.recorder.secrets
 
     @property
     def definition(self) -> Json:
@@ -28,13 +28,15 @@ class Shell:
         return ShellArguments.checked(arguments)
 
     async def run(self, arguments: Json) -> Result:
-        done = await self.sandbox.run(arguments["command"], self.timeout, self.cwd)
+        done = await self.sandbox.run(arguments["command"], self.timeout, self.cwd, whole=self.bench.shown)
         if done.path:
             half = len(done.output) // 2
             head, tail = (
                 self.secrets.redact(part.decode(errors="replace")) for part in (done.output[:half], done.output[half:])
             )
-            text = head_and_tail(head, tail, f"… {done.size:,} bytes in all; the whole output is in {done.path}")
+            text = head_and_tail(
+                head, tail, f"… {done.size:,} bytes in all; the whole output is in {done.path}", self.bench.shown
+            )
         else:
             text = done.output.decode(errors="replace")
         most_output = format_size(self.sandbox.blueprint.output_limit)

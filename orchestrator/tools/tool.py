@@ -7,8 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator.spec.base import Json
 
-SHOWN_HEAD, SHOWN_TAIL = 1200, 2400
-
 
 class BadCall(Exception):
     """The call cannot be made as it stands, and the message tells the model why."""
@@ -28,6 +26,9 @@ class Result:
     failed: bool = False
     exit_code: int | None = None
     refused: bool = False
+    malformed: bool = False
+    rejected: bool = False
+    """The result that the agent handed in did not pass."""
 
 
 class Tool(Protocol):
@@ -75,6 +76,6 @@ class Arguments(BaseModel):
             raise BadCall(f"{'; '.join(problems)}. {cls.tool} takes: {', '.join(cls.model_fields)}") from None
 
 
-def head_and_tail(head: str, tail: str, gap: str) -> str:
-    head, tail = head[:SHOWN_HEAD], tail[-SHOWN_TAIL:]
+def head_and_tail(head: str, tail: str, gap: str, shown: int) -> str:
+    head, tail = head[: max(shown // 10, 300)], tail[-max(shown // 5, 600) :]
     return f"{head.rpartition(chr(10))[0] or head}\n[{gap}]\n{tail.partition(chr(10))[2] or tail}"

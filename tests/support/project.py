@@ -80,7 +80,7 @@ class Project:
         return path
 
     def save(self, name, *documents):
-        return self.write(name, yaml.safe_dump_all(documents))
+        return self.write(name, yaml.safe_dump_all(documents, sort_keys=False))
 
     def manifests(self, *others, policy=None, name="job", **spec):
         """`policy` is a name, or the spec of one."""

@@ -109,12 +109,13 @@ class Model(Server):
 
     def __init__(self, **options):
         super().__init__(**options)
-        self.scripts = {"agent": deque(), "commandJudge": deque(), "resultJudge": deque()}
+        self.scripts = {"agent": deque(), "commandJudge": deque(), "resultJudge": deque(), "journal": deque()}
+        self.window = None
         self.requests = {role: [] for role in self.scripts}
-        self.usage = {"prompt_tokens": 100, "completion_tokens": 10}
+        self.usage = {"prompt_tokens": 100, "completion_tokens": 10}  # None: by the request's size
 
     def script(self, *replies, judge=(), review=()):
-        for role, script in zip(self.scripts, (replies, judge, review), strict=True):
+        for role, script in zip(self.scripts, (replies, judge, review), strict=False):
             self.scripts[role].extend(script)
 
     @property
@@ -124,11 +125,15 @@ class Model(Server):
 
     def respond(self, request):
         body = json.loads(request.body)
-        is_review = body["messages"][0]["content"].startswith("You review")
-        role = "agent" if "tools" in body else "resultJudge" if is_review else "commandJudge"
+        judges = {"You review": "resultJudge", "You decide": "commandJudge"}
+        asks_for_note = body["messages"][-1]["content"].startswith("Your context is nearly full")
+        role = judges.get(body["messages"][0]["content"][:10], "journal" if asks_for_note else "agent")
+        usage = self.usage or {"prompt_tokens": len(request.body) // 4, "completion_tokens": 10}
+        if self.window and usage["prompt_tokens"] > self.window:
+            return status(400, f"This model's maximum context length is {self.window} tokens")(request)
         self.requests[role].append(body)
         script = self.scripts[role]
-        reply = script.popleft() if script else finish() if role == "agent" else verdict(True)
+        reply = script.popleft() if script else {"agent": finish(), "journal": "My note."}.get(role, verdict(True))
         if callable(reply):
             return reply(request)
         request.start_stream()
@@ -141,7 +146,7 @@ class Model(Server):
                 request.event({"tool_calls": [{"index": index, "id": f"c{len(self.seen)}-{index}", "function": first}]})
                 request.event({"tool_calls": [{"index": index, "function": {"arguments": function["arguments"][7:]}}]})
             request.event(finish="tool_calls")
-        request.event(choices=[], usage=self.usage)
+        request.event(choices=[], usage=usage)
         return request.wfile.write(b"data: [DONE]\n\n")
 
 

@@ -86,8 +86,10 @@ class Container:
 
     async def start(self, secret_digest: str) -> None:
         def start_all() -> None:
+            image, files = self.blueprint.image.digest, self.blueprint.skills
+            skills = Volumes(self.engine).skills(image, files) if files else {}
             configs = {self.services[service.name]: self.service_config(service) for service in self.spec.services}
-            for name, config in {self.name: self.config(secret_digest), **configs}.items():
+            for name, config in {self.name: self.config(secret_digest, skills), **configs}.items():
                 self.engine.create(name, {**config, "Labels": {f"{LABEL}.run": self.blueprint.run_id}})
                 self.engine.api.start(name)
 
@@ -100,7 +102,7 @@ class Container:
         limits = {"Memory": memory, "MemorySwap": memory, "PidsLimit": pids, "ShmSize": SHARED_MEMORY, **cpu}
         return {**HARDENED, **limits, "Runtime": self.spec.runtime_class_name or "", "IpcMode": "private"}
 
-    def config(self, secret_digest: str) -> Json:
+    def config(self, secret_digest: str, skills: dict[str, str]) -> Json:
         spec, layout = self.spec, self.blueprint.image.layout
         owned = f"exec,nosuid,nodev,uid={spec.user},gid={spec.user}"
         scratch = {folder: f"{owned},size={size}" for folder, size in self.blueprint.scratch_sizes.items()}
@@ -108,7 +110,7 @@ class Container:
         host = self.host_config(self.blueprint.memory_ceiling, spec.pids + SPARE_PIDS) | {
             "ReadonlyRootfs": not spec.writable_root,
             "CapAdd": [] if spec.user else [*OWNER_CAPABILITIES, "SYS_PTRACE"],
-            "Mounts": [mount(volume, folder) for folder, volume in layout["volumes"].items()],
+            "Mounts": [mount(volume, folder) for folder, volume in (layout["volumes"] | skills).items()],
             "Tmpfs": masks | scratch,
             "AutoRemove": True,
             "Init": False,

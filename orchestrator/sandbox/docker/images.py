@@ -8,6 +8,7 @@ import signal
 import tempfile
 from collections import deque
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 from urllib.request import getproxies_environment
 
@@ -71,6 +72,16 @@ async def build(engine: Engine, recipe: Recipe, say: Say, base: str | None = Non
     if problem := await engine.call(lambda: follow(engine.api.build(**options, rm=True, forcerm=True, decode=True))):
         raise Stop("SandboxUnavailable", f"{TAGS[recipe]} could not be built: {problem}")
     return dict(await engine.call(engine.api.inspect_image, TAGS[recipe]))
+
+
+async def build_task_image(engine: Engine, context: Path, tag: str, say: Say) -> None:
+    """Someone else's Dockerfile, so unlike our own it is not built on the host's network."""
+    if await engine.call(engine.find_image, tag):
+        return
+    say(f"building {context}/Dockerfile")
+    options = {"path": str(context), "tag": tag, "network_mode": os.environ.get("ORCHESTRATOR_BUILD_NETWORK")}
+    if problem := await engine.call(lambda: follow(engine.api.build(**options, rm=True, forcerm=True, decode=True))):
+        raise InvalidInput(f"{context}/Dockerfile could not be built: {problem}")
 
 
 async def obtain_base(engine: Engine, chosen: str | None, say: Say) -> str:

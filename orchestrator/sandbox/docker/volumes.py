@@ -11,10 +11,10 @@ import tarfile
 from collections.abc import Callable
 
 from orchestrator.errors import Stop
-from orchestrator.sandbox.backend import require_programs, supervisor_sources
+from orchestrator.sandbox.backend import Files, require_programs, supervisor_sources
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.spec.base import Json, sha256
-from orchestrator.supervisor.protocol import RUNTIME
+from orchestrator.supervisor.protocol import RUNTIME, SKILLS
 from orchestrator.supervisor.toolbox import STAGING
 
 LIBRARIES = f"{RUNTIME}/lib"
@@ -32,6 +32,15 @@ def mount(volume: str, target: str, read_only: bool = True) -> Json:
         "ReadOnly": read_only,
         "VolumeOptions": {"NoCopy": True},
     }
+
+
+def archive(files: Files) -> bytes:
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
+        for name, (content, runs) in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(content), 0o755 if runs else 0o644
+            tar.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 class Volumes:
@@ -61,15 +70,25 @@ class Volumes:
         return layout
 
     def stage_runtime(self, image: str) -> Json:
-        volume, sources = self.create("runtime"), io.BytesIO()
-        with tarfile.open(fileobj=sources, mode="w") as tar:
-            for name, content in supervisor_sources().items():
-                (member := tarfile.TarInfo(f"source/{name}")).size = len(content)
-                tar.addfile(member, io.BytesIO(content))
+        volume = self.create("runtime")
+        sources = archive({f"source/{name}": (content, False) for name, content in supervisor_sources().items()})
         command = ["env", "-C", f"{RUNTIME}/source", "python3", "-SBm", "supervisor.runtime", RUNTIME]
         mounts = [mount(volume, RUNTIME, read_only=False)]
-        self.run(image, command, mounts, lambda name: self.api.put_archive(name, RUNTIME, sources.getvalue()))
+        self.run(image, command, mounts, lambda name: self.api.put_archive(name, RUNTIME, sources))
         return self.publish("runtime", {"volumes": {RUNTIME: volume}})
+
+    def skills(self, image: str, files: Files) -> dict[str, str]:
+        """Only a container gives a way into a volume, but it need not start."""
+        if not (layout := self.find(key := sha256(packed := archive(files)))):
+            volume, name = self.create("skills"), f"orchestrator-staging-{secrets.token_hex(6)}"
+            host = {**HARDENED, "Mounts": [mount(volume, SKILLS, read_only=False)]}
+            try:
+                self.engine.create(name, {"Image": image, "Entrypoint": ["true"], "HostConfig": host})
+                self.api.put_archive(name, SKILLS, packed)
+            finally:
+                self.engine.remove(name)
+            layout = self.publish(key, {"volumes": {SKILLS: volume}})
+        return dict(layout["volumes"])
 
     def stage_toolbox(self, key: str, image: str, name: str, programs: list[str], runtime: Json) -> Json:
         mounts = [mount(runtime["volumes"][RUNTIME], RUNTIME)]

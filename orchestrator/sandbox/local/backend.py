@@ -35,7 +35,7 @@ from orchestrator.spec.base import Json, sha256
 from orchestrator.spec.run import SandboxSpec
 from orchestrator.supervisor import toolbox
 from orchestrator.supervisor.landlock import PROGRAMS
-from orchestrator.supervisor.protocol import RUNTIME
+from orchestrator.supervisor.protocol import RUNTIME, SKILLS
 
 DEFAULT_PROGRAMS = ["python3", "pip", "pytest", "git", "rg", "jq", "make", "gcc"]
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -158,15 +158,16 @@ class Bubble:
             "/etc/hosts": b"127.0.0.1 localhost\n::1 localhost\n",
             "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
         }
+        skills = {f"{SKILLS}/{path}": file for path, file in self.blueprint.skills.items()}
         with socket.socket(socket.AF_UNIX) as listener, contextlib.ExitStack() as stack:
             listener.bind(f"\0{self.name}")
             listener.listen()
             passed, mounts = [info, listener.fileno()], list(self.blueprint.image.layout)
-            for path, content in files.items():
+            for path, (content, runs) in ({path: (text, False) for path, text in files.items()} | skills).items():
                 passed.append(os.memfd_create("file"))
                 stack.callback(os.close, passed[-1])
                 os.pwrite(passed[-1], content, 0)
-                mounts += ["--perms", "0444", "--file", str(passed[-1]), path]
+                mounts += ["--perms", "0555" if runs else "0444", "--file", str(passed[-1]), path]
             for folder, size in {**self.blueprint.scratch_sizes, "/dev/shm": SHARED_MEMORY}.items():
                 mounts += ["--size", str(size), "--tmpfs", folder]
             for controller, group in self.cgroup.folders.items():

@@ -41,6 +41,12 @@ def upgrade() -> None:
         Column("taken", Boolean, nullable=False, index=True),
     )
     op.create_table(
+        "rework",
+        Column("number", serial, primary_key=True),
+        Column("run_id", String, nullable=False),
+        Column("entry", Text, nullable=False),
+    )
+    op.create_table(
         "cursors",
         Column("name", String, primary_key=True),
         Column("cursor", BigInteger, nullable=False),

@@ -1,0 +1,158 @@
+"""The eval command."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from orchestrator.cli.common import AsJson, CeilingFile, open_store, print_json, print_table, say, wait_for, warn
+from orchestrator.cli.progress import Progress
+from orchestrator.cli.run import run_plans
+from orchestrator.cli.timeline import headline
+from orchestrator.controller.models import Models
+from orchestrator.controller.plan import NO_MODEL, Plan, Planner
+from orchestrator.errors import EXIT_CODES, InvalidInput, Phase, Stop
+from orchestrator.evaluate import figures, judges, suite
+from orchestrator.evaluate.page import page
+from orchestrator.gate.rules import Policies
+from orchestrator.llm.metered import Meter, MeteredChat
+from orchestrator.locations import bundled
+from orchestrator.record.redact import Secrets
+from orchestrator.record.status import Status
+from orchestrator.record.store import Store
+from orchestrator.sandbox.backend import BackendName
+from orchestrator.spec.base import Json
+from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.run import Run
+
+Positive = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+
+
+def evaluate(
+    *paths: Path,
+    variants: Path | None = None,
+    repeat: Positive = 1,
+    parallel: Positive = 4,
+    name: str | None = None,
+    model: str | None = None,
+    judge: str | None = None,
+    judge_set: Path | None = None,
+    backend: Annotated[BackendName, Parameter(env_var="ORCHESTRATOR_BACKEND")] = "auto",
+    out: Path = Path("results"),
+    ceiling: CeilingFile = None,
+    as_json: AsJson = False,
+) -> int:
+    """Measure the solve rate and cost per solved task of variants, or a judge's error rates. Run it again to resume.
+
+    Parameters
+    ----------
+    paths: Run manifests or Harbor tasks, folders of them, and files with the Models and Policies that they name.
+    variants: A YAML file that maps each variant's name to the Run fields that it sets.
+    repeat: Attempts at each task.
+    parallel: How many Runs, or questions to a judge, go at once.
+    name: The evaluation's name; a new one starts afresh. Default: that of the first path.
+    model: The model's name at the default endpoint.
+    judge: Measure this Model as a judge, in place of running tasks.
+    judge_set: Labelled cases for --judge. Default: the bundled, model-labelled set.
+    out: The reports go to a folder eval-NAME in here.
+    """
+    manifests, harbor = suite.discover(list(paths))
+    catalog = Catalog(manifests, model)
+    is_about_judge = bool(judge or judge_set)
+    name = re.sub(
+        r"[^-\w.]+",
+        "-",
+        name or (f"judge-{judge or 'default'}" if is_about_judge else paths[0].resolve().stem if paths else ""),
+    )
+    if not is_about_judge and not harbor and not catalog.own(Run):
+        raise InvalidInput("there is no task to evaluate; give Run manifests or Harbor tasks, or --judge MODEL")
+    try:
+        (folder := out / f"eval-{name}").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"cannot write results to {out}: {error.strerror}") from None
+    store = open_store()
+    if is_about_judge:
+        cases = judges.read_cases(judge_set or bundled("judge-sets") / "default.jsonl")
+        report = wait_for(measure_judge(catalog, judge or "default", cases, store, folder, parallel))
+        return report_judge({**report, "labels": str(judge_set or "the bundled, model-labelled set")}, folder, as_json)
+
+    varied = suite.read_variants(variants)
+    tasks = [*map(suite.Task, catalog.own(Run)), *(wait_for(suite.harbor_task(task, warn)) for task in harbor)]
+    planner = Planner(catalog, Catalog.of_files([ceiling]) if ceiling else None)
+    trials, past = list(suite.trials(name, tasks, varied, repeat, planner)), suite.past_runs(store, name)
+    plans = [trial.plan for trial in trials if not suite.is_settled(past.get(trial.key, []))]
+    warn(f"{len(plans)} of {len(trials)} trials to run")
+    progress = Progress(is_batch=True, quiet=True)
+
+    def on_end(plan: Plan, status: Status) -> None:
+        about = f"{'solved  ' if status.solved else 'unsolved'} {plan.run.metadata.labels['variant']}"
+        progress.print(
+            f"{about} {headline(plan.run.name, status)}" + f": {status.message}" * (status.phase is Phase.Error)
+        )
+
+    statuses = wait_for(run_plans(plans, backend, parallel, folder / "runs", progress, on_end)) if plans else []
+    report_trials(name, trials, store, folder, as_json)
+    return max((EXIT_CODES[status.phase] for status in statuses if not suite.is_settled([status])), default=0)
+
+
+def report_trials(name: str, trials: list[suite.Trial], store: Store, folder: Path, as_json: bool) -> None:
+    past, rework = suite.past_runs(store, name), store.rework()
+    by_variant: dict[str, dict[str, list[list[Status]]]] = {}
+    for trial in trials:
+        by_variant.setdefault(trial.variant, {}).setdefault(trial.task, []).append(past[trial.key])
+    results, cells, details = [], dict[str, dict[str, str]](), []
+    for variant, tasks in by_variant.items():
+        results.append(
+            figures.figures(variant, [runs for attempts in tasks.values() for runs in attempts], len(tasks), rework)
+        )
+        for task, attempts in tasks.items():
+            solved = figures.figures(task, attempts, 1, rework).solved
+            reasons = sorted({runs[-1].reason for runs in attempts} - {"Completed"})
+            cells.setdefault(task, {})[variant] = " ".join([f"{solved}/{len(attempts)}", *reasons])
+            last = [runs[-1].dump(include={"id", "phase", "reason", "solved", "reward"}) for runs in attempts]
+            details.append({"task": task, "variant": variant, "solved": solved, "runs": last})
+    report = {"name": name, "variants": [found.model_dump(mode="json") for found in results], "tasks": details}
+    (folder / "report.json").write_text(json.dumps(report, indent=2))
+    (folder / "report.html").write_text(page(name, results, cells), encoding="utf-8")
+    if as_json:
+        return print_json(report)
+    print_table(["VARIANT", *figures.HEADING], figures.rows(results))
+    return say(f"Reports: {folder}/report.html and report.json", "dim")
+
+
+async def measure_judge(
+    catalog: Catalog, name: str, cases: list[judges.Case], store: Store, folder: Path, parallel: int
+) -> Json:
+    if not (model := catalog.model(name)):
+        raise InvalidInput(f"no model is configured; {NO_MODEL}")
+    spec, secrets = model.manifest.spec, Secrets()
+    chat = MeteredChat(
+        spec, Models(store).opener(spec, secrets), Meter(emit=lambda _: None, check_spending=lambda _: None)
+    )
+    try:
+        answers = await judges.judge_cases(
+            cases, chat, Policies([catalog.policy("default")]), folder / "answers.jsonl", parallel, warn
+        )
+    except Stop as stop:
+        raise Stop(stop.reason, secrets.redact(stop.message)) from None
+    return {"model": spec.model or "replay", "rates": judges.error_rates(answers), "answers": answers}
+
+
+def report_judge(report: Json, folder: Path, as_json: bool) -> int:
+    (folder / "report.json").write_text(json.dumps(report, indent=2))
+    if as_json:
+        print_json(report)
+        return 0
+
+    def cell(rate: Json) -> str:
+        return f"{rate['wrong']}/{rate['of']}, {figures.percent(rate['rate'], rate['interval'])}"
+
+    body = [
+        [f"{kind}s", cell(r["falseApprovals"]), cell(r["falseRefusals"]), str(r["unreadable"])]
+        for kind, r in report["rates"].items()
+    ]
+    print_table(["CASES", "FALSE APPROVALS (95%)", "FALSE REFUSALS (95%)", "UNREADABLE"], body)
+    say(f"{report['model']} on {report['labels']}. Each answer is in {folder}/report.json", "dim")
+    return 0

@@ -1,0 +1,1 @@
+"""Measures how much gets solved, and at what cost."""
