@@ -1,5 +1,5 @@
 # demo, test and install each set up all that they need.
-.PHONY: demo test install lint bench
+.PHONY: demo test install lint crds images
 
 demo: install
 	@examples/demo.sh
@@ -17,3 +17,10 @@ lint:
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
+
+crds: install
+	.venv/bin/python -c "from orchestrator.platform.crds import chart_template as t; print(t(), end='')" > helm/templates/crds.yaml
+
+# Builds the controller and both sandbox images. With REGISTRY=registry.example.com/team it also pushes them.
+images: install
+	@REGISTRY="$(REGISTRY)" TAG="$(TAG)" scripts/images.sh

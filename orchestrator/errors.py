@@ -22,10 +22,11 @@ EXIT_CODES = {Phase.Succeeded: 0, Phase.Failed: 1, Phase.Stopped: 3, Phase.Error
 INVALID_INPUT_EXIT_CODE = 2
 
 REASONS = {
+    Phase.Pending: "HandedOver",
     Phase.Succeeded: "Completed",
     Phase.Failed: "CheckFailed ReviewRejected CommandFailed CommandRefused NotFinished",
     Phase.Stopped: "TimeLimit TokenLimit StepLimit ToolCallLimit CostLimit RefusalLimit ContextLimit "
-    "RepeatLimit MemoryLimit DiskLimit ProcessLimit",
+    "BudgetLimit RepeatLimit MemoryLimit DiskLimit ProcessLimit",
     Phase.Error: "ModelUnavailable JudgeUnavailable SandboxUnavailable SandboxLost ProtectionMissing ToolUnavailable "
     "ControllerLost RecordUnavailable CollectorUnavailable InvalidInput ResultsNotSaved InternalError",
     Phase.Cancelled: "Cancelled",
@@ -46,3 +47,14 @@ class InvalidInput(Stop):
 
     def __init__(self, message: str) -> None:
         super().__init__("InvalidInput", message)
+
+
+class NotFound(InvalidInput):
+    """A name that nothing has yet. On a cluster, the Run waits for it."""
+
+
+class HandedOver(Stop):
+    """This controller lets go of a Run, and leaves its sandbox to the next."""
+
+    def __init__(self, message: str = "another controller has taken the Run over") -> None:
+        super().__init__("HandedOver", message)

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import sqlite3
 import zipfile
 
@@ -20,29 +21,31 @@ KEY = "sk-canary/0123456789+abcdef"
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(project):
-    context = MigrationContext.configure(project.store._connection)
-    assert (compare_metadata(context, tables.metadata), context.get_current_revision()) == ([], tables.REVISION)
-    project.store._connection.rollback()
-    assert project.store.path.stat().st_mode & 0o077 == 0
+    with project.store.database.transaction() as connection:
+        context = MigrationContext.configure(connection)
+        assert (compare_metadata(context, tables.metadata), context.get_current_revision()) == ([], tables.REVISION)
+    assert os.stat(project.store.database.location).st_mode & 0o077 == 0
 
 
 def test_a_record_from_a_newer_version_or_a_broken_one_is_left_alone(project):
-    with sqlite3.connect(project.store.path) as database:
+    with sqlite3.connect(project.store.database.location) as database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     database.close()
     assert "newer version" in project.cli("list", code=2).err
     project.store.close()
-    project.store.path.write_text("not a database" * 100)
+    project.write(project.store.database.location, "not a database" * 100)
     assert "file is not a database" in project.cli("list", code=2).err
 
 
 def test_nothing_runs_that_could_not_be_recorded(project, monkeypatch):
     append = Store.append
 
-    def failing(store, entries, status, seal=None):
-        if not seal and any("marker" in entry.line for entry in entries):
-            raise Stop("RecordUnavailable", "the disk is full")
-        append(store, entries, status, seal)
+    failures = [Stop("RecordUnavailable", "the disk is full")]
+
+    def failing(store, run_id, epoch, entries, *rest):
+        if failures and any("marker" in entry.line and "CallDecided" in entry.line for entry in entries):
+            raise failures.pop()
+        append(store, run_id, epoch, entries, *rest)
 
     monkeypatch.setattr(Store, "append", failing)
     project.model.script(shell("touch kept"), shell("touch marker"))
@@ -130,7 +133,7 @@ def test_verify_names_the_first_event_that_was_changed_dropped_or_moved(project,
 
 def test_an_edit_of_the_database_shows(project):
     project.script("echo one")
-    with sqlite3.connect(project.store.path) as database:
+    with sqlite3.connect(project.store.database.location) as database:
         database.execute("UPDATE events SET line = replace(line, 'one', 'two') WHERE seq = 4")
     database.close()
     assert project.cli("verify", "job", code=1).out == "Not verified: event 4 was changed\n"

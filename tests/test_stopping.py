@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.controller import owners
 from tests.support.images import containers_of, docker
 from tests.support.project import OPEN, eventually
 from tests.support.servers import endless, shell, verdict
@@ -88,24 +89,34 @@ def test_cancel_from_another_process(project):
 
 @pytest.mark.parametrize("busy", [shell("sleep 600"), endless({"content": "."}, pause=1)], ids=["command", "reply"])
 def test_a_lost_sandbox_ends_the_run_at_once(each, busy):
+    destroyed = []
+
     def destroy(controller, entry):
-        if type(entry.event).__name__ == "ToolReturned":
+        if "notes" in getattr(entry.event, "changes", ()) and entry.run_id not in destroyed:
+            destroyed.append(entry.run_id)
             instance = controller.executions[entry.run_id].bench.sandbox.instance
-            kill = (lambda: docker("kill", instance.name)) if each.backend == "docker" else instance.process.kill
+            kill = (
+                (lambda: docker("kill", instance.name))
+                if each.backend == "docker"
+                else lambda: signal.pidfd_send_signal(instance.supervisor, 9)
+            )
             asyncio.get_running_loop().call_later(0.5, kill)
 
     each.model.script(WORK, busy)
-    run = each.run(during=destroy)
+    run = each.run(during=destroy, outputs=["notes"], limits={"checkpoint": "200ms"})
     assert (run.end, len(each.model.seen), leftovers(each)) == ("Error SandboxLost", 2, [])
-    assert "echo kept > notes" in run.text("report.md")
+    assert_kept(run)
 
 
-def test_the_sweeper_clears_up_after_a_killed_controller_and_touches_nothing_else(each):
+def test_the_sweeper_clears_up_after_a_killed_controller_and_touches_nothing_else(each, monkeypatch):
     alive = each.start("run", each.manifests(name="alive", script=["sleep 600"]))
     each.wait_for('"argv":["sleep"', "alive")
     killed = start_long_run(each)
     killed.kill()
     killed.communicate()
+    assert each.json("list")[0]["status"]["reason"] == "Interrupted"
+    monkeypatch.setattr(owners, "ALONE_SECONDS", 0)
+    asyncio.run(owners.sweep(each.store))
     phases = {run["metadata"]["name"]: (run["status"]["phase"], run["status"]["reason"]) for run in each.json("list")}
     assert phases == {"job": ("Error", "ControllerLost"), "alive": ("Running", "")}
     assert leftovers(each) == []

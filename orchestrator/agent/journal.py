@@ -1,13 +1,14 @@
 """Keeps the conversation inside the context window, across any number of windows."""
 
 import json
+from collections.abc import Sequence
 
 from orchestrator.agent.account import Account, excerpt
 from orchestrator.agent.routing import Router
 from orchestrator.errors import Stop
 from orchestrator.llm.chat import ContextFull
 from orchestrator.llm.conversation import BYTES_PER_TOKEN, Conversation, Message
-from orchestrator.record.events import Condensed, ModelReplied, Prompted
+from orchestrator.record.events import Condensed, Entry, ModelReplied, Prompted, ToolCall, ToolReturned
 from orchestrator.record.recorder import Recorder
 from orchestrator.spec.base import Json
 from orchestrator.tools.recall import RecallArguments
@@ -36,6 +37,33 @@ class Journal:
     def begin(self, instructions: str, task: str) -> None:
         self.opening = [self.prompt(Prompted(role="system", text=instructions)), self.prompt(Prompted(text=task))]
         self.conversation = self.assemble([])
+
+    def restore(self, entries: Sequence[Entry]) -> bool:
+        """Builds the conversation again from the record. False if it had not begun."""
+        for event in (entry.event for entry in entries):
+            match event:
+                case Prompted() if len(self.opening) < 2:
+                    self.opening.append(Message(event.role, event.text))
+                case Prompted():
+                    self.steps[-1].append(Message(event.role, event.text))
+                case ModelReplied(role="agent"):
+                    self.steps.append([Message("assistant", event.text, reply=event)])
+                case ToolReturned() if self.steps and any(call.id == event.call_id for call in self.open_calls()):
+                    self.steps[-1].append(Message("tool", event.output, event.call_id))
+                case Condensed():
+                    self.resume, self.steps = event.text, self.steps[len(self.steps) - event.kept_steps :]
+        if has_begun := len(self.opening) == 2:
+            self.conversation = self.assemble(self.steps)
+        return has_begun
+
+    def open_calls(self) -> list[ToolCall]:
+        first, *results = self.steps[-1]
+        return first.reply.calls[len(results) :] if first.reply else []
+
+    def unanswered(self) -> ModelReplied | None:
+        """The last reply with those of its calls that have no result yet."""
+        reply = self.steps[-1][0].reply if self.steps else None
+        return reply.model_copy(update={"calls": calls}) if reply and (calls := self.open_calls()) else None
 
     def prompt(self, event: Prompted) -> Message:
         self.recorder.emit(event)

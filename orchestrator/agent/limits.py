@@ -15,7 +15,7 @@ from orchestrator.spec.units import format_duration
 class Budget:
     def __init__(self, limits: Limits, spent: Totals, on_stop: Callable[[Stop], None]) -> None:
         self.limits, self.spent, self.on_stop = limits, spent, on_stop
-        self.calls = self.refusals_in_a_row = self.execs = 0
+        self.calls, self.refusals_in_a_row, self.execs = spent.tool_calls, 0, 0
 
     def check_spending(self, further: Usage) -> None:
         limits, spent = self.limits, self.spent

@@ -42,6 +42,8 @@ class Agent:
 
     async def solve(self) -> None:
         """Returns once a result is accepted. Every other end is a Stop."""
+        if unanswered := self.journal.unanswered():
+            await self.act(unanswered)
         while not self.done:
             self.budget.before_step()
             try:
@@ -84,17 +86,18 @@ class Agent:
         try:
             if call.name == Finish.tool:
                 return await self.finish(call, **Finish.checked(parse_arguments(call.arguments)))
-            self.budget.before_call()
+            if call.id not in self.bench.past.decided:
+                self.budget.before_call()
             if call.name == RecallArguments.tool:
-                return self.recall(call, **RecallArguments.checked(parse_arguments(call.arguments)))
+                return await self.recall(call, **RecallArguments.checked(parse_arguments(call.arguments)))
         except BadCall as error:
             return self.bench.reject(call, str(error))
         result = await self.bench.answer(call)
         self.budget.after_call(result.refused, result.text)
         return result
 
-    def recall(self, call: ToolCall, query: str) -> Result:
-        found = recall(self.bench.recorder.history(), query, self.bench.shown)
+    async def recall(self, call: ToolCall, query: str) -> Result:
+        found = recall(await self.bench.recorder.history(), query, self.bench.shown)
         return self.bench.returned(call.id, call.name, Result(found), seconds=0)
 
     async def finish(self, call: ToolCall, report: str) -> Result:
@@ -105,4 +108,4 @@ class Agent:
             raise problem
         self.rounds -= 1
         feedback = f"Not accepted: {problem.message}\nPut that right, then call finish again."
-        return self.bench.returned(call.id, call.name, Result(feedback, failed=True, rejected=True))
+        return self.bench.returned(call.id, call.name, Result(feedback, failed=True, rejected=True), seconds=0)

@@ -11,11 +11,11 @@ async def run_lines(lines: list[str], origin: Origin, shell: Shell, bench: Bench
     """Returns the first failure. A script goes on past it; setup does not."""
     failure = None
     for number, line in enumerate(lines, 1):
-        if origin == "script":
-            budget.before_call()
         call_id = (
             f"{origin}-{number}" if bench.monitor.purpose == "task" else f"{bench.monitor.purpose}-{origin}-{number}"
         )
+        if origin == "script" and call_id not in bench.past.decided:
+            budget.before_call()
         result = await bench.use(shell, {"command": line}, call_id, origin, shell.cwd)
         if result.failed and not failure:
             reason = "CommandRefused" if result.refused else "CommandFailed"

@@ -19,6 +19,8 @@ CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypoth
 
 
 class Work:
+    is_collected = False
+
     def __init__(self, spec: RunSpec, protect: list[str]) -> None:
         self.inputs, self.changes, self.files = Tree(), Tree(), Tree()
         self.protected, self.output_globs = PathGlobs(protect), spec.outputs
@@ -34,16 +36,21 @@ class Work:
         """Fetches the changes and undoes those to protected paths, which it returns."""
         changes = await sandbox.changes(self.wanted)
         self.changes.close()
+        self.is_collected = True
+        if undone := self.take(changes):
+            recorder.emit(ChangesUndone(paths=undone[:1000]))
+            if restore:
+                await sandbox.put(Tree({path: self.inputs.get(path, Node("deleted")) for path in undone}))
+        return undone
+
+    def take(self, changes: Tree) -> list[str]:
+        """Returns the protected paths among the changes, which it leaves out."""
         self.changes = changes
         undone = self.protected_changes()
         for path in undone:
             del changes[path]
         self.files = self.inputs.overlaid(changes)
-        if undone := [path for path in undone if path.rpartition("/")[2] not in CACHES]:
-            recorder.emit(ChangesUndone(paths=undone[:1000]))
-            if restore:
-                await sandbox.put(Tree({path: self.inputs.get(path, Node("deleted")) for path in undone}))
-        return undone
+        return [path for path in undone if path.rpartition("/")[2] not in CACHES]
 
     def protected_changes(self) -> list[str]:
         found = {path for path in self.changes if path in self.protected}

@@ -1,6 +1,8 @@
 """Commands for those who keep or check the record."""
 
 import json
+import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Annotated, Literal
@@ -101,21 +103,26 @@ def export(
 
     Parameters
     ----------
-    output: Default: ID.zip, or ID.atif.json.
+    output: Default: ID.zip, or ID.atif.json. With =-, standard output.
     """
     run_id, lines, seal = sealed(store := open_store(), run)
     path, left_out = output or Path(run_id + (".zip" if format == "bundle" else ".atif.json")), []
     try:
-        with path.open("xb") as file:
+        with (
+            sys.stdout.buffer if str(path) == "-" else path.open("xb") as file,
+            tempfile.TemporaryDirectory() as stored,
+        ):
             if format == "bundle":
-                left_out = audit.write_bundle(file, lines, seal)
+                store.get_results(run_id, Path(stored))
+                left_out = audit.write_bundle(file, lines, seal, Path(stored))
             else:
                 file.write(json.dumps(trajectory(store.entries(run_id), store.find(run_id).status), indent=2).encode())
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     if left_out:
         warn(f"Left out, being gone or changed since the Run: {', '.join(left_out)}")
-    print_json({"run": run_id, "file": str(path), "leftOut": left_out}) if as_json else say(str(path))
+    if str(path) != "-":
+        print_json({"run": run_id, "file": str(path), "leftOut": left_out}) if as_json else say(str(path))
 
 
 def verify(target: str, /, *, key: Path | None = None, as_json: AsJson = False) -> int:

@@ -46,7 +46,7 @@ def doctor(*, as_json: AsJson = False) -> int:
     """Start a sandbox on each backend, and show which protections hold in it. Exits with 4 if no Run could start."""
     backends = {"docker": wait_for(test_backend("docker")), "local": wait_for(test_backend("local"))}
     settings = {
-        "record": str(open_store().path),
+        "record": open_store().database.location,
         "git": shutil.which("git") or f"missing: {NEEDED}",
         "model": default_model(),
         "traces": without_credentials(

@@ -18,6 +18,7 @@ COMMANDS = {
     "show": ("runs:show", "Show a Run's timeline, processes, files and hosts."),
     "logs": ("runs:logs", "Print a Run's calls with their output."),
     "cancel": ("runs:cancel", "Stop a Run, keeping its work."),
+    "resume": ("run:resume", "Go on with a Run whose process was killed."),
     "approve": ("runs:approve", "Let a waiting call run."),
     "reject": ("runs:reject", "Refuse a waiting call."),
     "events": ("audit:events", "Print or forward the record, for a SIEM."),
@@ -33,6 +34,7 @@ COMMANDS = {
     "doctor": ("doctor:doctor", "Test this machine's backends and settings."),
     "image": ("setup:image", "Build the sandbox images."),
     "skill": ("skill:app", "List, check and pack skills."),
+    "serve": ("serve:serve", "Be a replica of the controller on Kubernetes."),
     "policy": ("policy:app", "Explain, print and try out policies."),
 }
 
@@ -63,7 +65,11 @@ def dispatch(arguments: list[str]) -> int:
         return INVALID_INPUT_EXIT_CODE
     except Stop as stop:
         complain(stop.message)
-        return INVALID_INPUT_EXIT_CODE if isinstance(stop, InvalidInput) else EXIT_CODES[stop.phase]
+        return (
+            INVALID_INPUT_EXIT_CODE
+            if isinstance(stop, InvalidInput)
+            else EXIT_CODES.get(stop.phase, EXIT_CODES[Phase.Error])
+        )
     except KeyboardInterrupt:
         return EXIT_CODES[Phase.Cancelled]
     except BrokenPipeError:
@@ -73,6 +79,6 @@ def dispatch(arguments: list[str]) -> int:
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # Start-up makes objects by the hundred thousand, and no garbage.
     code = dispatch(sys.argv[1:])
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(code)  # A thread may still be waiting on an image build or a collector that nobody needs any more.

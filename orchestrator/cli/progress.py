@@ -12,7 +12,7 @@ from collections.abc import Callable
 from orchestrator.cli.common import styled, whoami
 from orchestrator.cli.timeline import count, describe, totals
 from orchestrator.record import events
-from orchestrator.record.status import Status
+from orchestrator.record.status import Status, opening
 from orchestrator.spec.base import Json
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -33,8 +33,9 @@ class Progress:
 
     def __call__(self, entry: events.Entry) -> None:
         event, run_id = entry.event, entry.run_id
-        if isinstance(event, events.RunCreated):
-            self.names[run_id], self.active[run_id] = event.manifest["metadata"]["name"], Status.new(run_id)
+        if isinstance(event, events.RunCreated | events.Resumed):
+            metadata, self.active[run_id] = opening(entry)
+            self.names[run_id] = metadata["name"]
         self.active[run_id].apply(entry)
         if isinstance(event, events.RunEnded):
             del self.active[run_id]

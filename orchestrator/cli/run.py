@@ -3,21 +3,32 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from orchestrator.cli import batch
-from orchestrator.cli.common import PHASE_STYLES, AsJson, CeilingFile, print_json, say, wait_for, warn
+from orchestrator.cli.common import (
+    PHASE_STYLES,
+    AsJson,
+    CeilingFile,
+    RunName,
+    open_store,
+    print_json,
+    say,
+    wait_for,
+    warn,
+)
 from orchestrator.cli.progress import Progress
 from orchestrator.cli.timeline import headline, totals
-from orchestrator.controller.controller import Controller
+from orchestrator.controller.controller import Controller, LocalController
 from orchestrator.controller.plan import Plan, Planner
-from orchestrator.errors import EXIT_CODES, InvalidInput, Phase
+from orchestrator.errors import EXIT_CODES, InvalidInput, Phase, Stop
 from orchestrator.locations import home
 from orchestrator.record import otlp_settings
 from orchestrator.record.recorder import Listener
@@ -30,6 +41,8 @@ from orchestrator.spec.load import Sourced, from_options
 from orchestrator.spec.run import Run
 
 SHOWN_REPORT_LINES = 40
+OnEnd = Callable[[Plan, Status], None]
+Started = list[tuple[Plan, asyncio.Task[Status]]]
 
 
 def run(
@@ -118,38 +131,62 @@ def write_summary(path: Path, results: list[tuple[Run, Status]]) -> None:
         raise InvalidInput(f"--junit {path}: {error.strerror}") from None
 
 
+def resume(run: RunName, /, *, quiet: bool = False, as_json: AsJson = False) -> int:
+    """Go on with a Run whose process was killed, in its own sandbox. No command runs twice.
+
+    Parameters
+    ----------
+    quiet: Show no progress.
+    """
+    on_end = functools.partial(summarize, as_json=as_json, with_report=True)
+    return go_on(open_store().find(run).status.id, None, quiet, on_end).exit_code
+
+
+def go_on(run_id: str, only_to_stop: Stop | None, quiet: bool, on_end: OnEnd) -> Status:
+    def start(controller: Controller) -> Started:
+        running = controller.resume(run_id)
+        if only_to_stop:
+            controller.stop_all(only_to_stop)
+        return [(controller.executions[run_id].plan, running)]
+
+    return wait_for(supervise(start, "auto", 1, Progress(False, quiet), on_end))[0]
+
+
 async def run_plans(
-    plans: list[Plan],
-    backend: BackendName,
-    parallel: int,
-    out: Path,
-    progress: Progress,
-    on_end: Callable[[Plan, Status], None],
+    plans: list[Plan], backend: BackendName, parallel: int, out: Path, progress: Progress, on_end: OnEnd
 ) -> list[Status]:
-    listeners: list[Listener] = [progress]
+    return await supervise(
+        lambda controller: [(plan, controller.submit(plan, out)) for plan in plans], backend, parallel, progress, on_end
+    )
+
+
+async def supervise(
+    start: Callable[[Controller], Started], backend: BackendName, parallel: int, progress: Progress, on_end: OnEnd
+) -> list[Status]:
+    async def finish(plan: Plan, running: Awaitable[Status]) -> Status:
+        status = await running
+        progress.clear()
+        with contextlib.suppress(OSError):
+            on_end(plan, status)
+        return status
+
     with contextlib.ExitStack() as stack:
-        if otlp_settings.endpoint("TRACES") or otlp_settings.endpoint("METRICS"):
-            listeners.append(export_telemetry(stack))
-        async with Controller(Store(home()), backend, parallel, listeners) as controller:
+        async with LocalController(
+            Store(home()), backend, parallel, [progress, *export_telemetry(stack)]
+        ) as controller:
             progress.deliver = controller.deliver
             stop_on_signals(controller, progress)
             stack.callback(asyncio.create_task(progress.animate()).cancel)
-
-            async def finish(plan: Plan) -> Status:
-                status = await controller.submit(plan, out)
-                progress.clear()
-                with contextlib.suppress(OSError):
-                    on_end(plan, status)
-                return status
-
-            ends = await asyncio.gather(*map(finish, plans), return_exceptions=True)
+            ends = await asyncio.gather(*itertools.starmap(finish, start(controller)), return_exceptions=True)
     for end in ends:
         if isinstance(end, BaseException):
             raise end
     return [end for end in ends if isinstance(end, Status)]
 
 
-def export_telemetry(stack: contextlib.ExitStack) -> Listener:
+def export_telemetry(stack: contextlib.ExitStack) -> list[Listener]:
+    if not (otlp_settings.endpoint("TRACES") or otlp_settings.endpoint("METRICS")):
+        return []
     from orchestrator.record.otlp import Telemetry
 
     def close() -> None:
@@ -162,7 +199,7 @@ def export_telemetry(stack: contextlib.ExitStack) -> Listener:
     except ValueError as error:
         raise InvalidInput(f"the OTEL_* variables: {error}") from None
     stack.callback(close)
-    return telemetry.listener
+    return [telemetry.listener]
 
 
 def stop_on_signals(controller: Controller, progress: Progress) -> None:
@@ -170,7 +207,9 @@ def stop_on_signals(controller: Controller, progress: Progress) -> None:
 
     def on_signal(number: signal.Signals) -> None:
         received.append(number)
-        controller.cancel_all("interrupted by Ctrl-C" if number == signal.SIGINT else f"ended by {number.name}")
+        controller.stop_all(
+            Stop("Cancelled", "interrupted by Ctrl-C" if number == signal.SIGINT else f"ended by {number.name}")
+        )
         if received.count(signal.SIGINT) == 2:
             progress.print("Saving the work. Press Ctrl-C once more to leave without it.", "warn")
         elif received.count(signal.SIGINT) > 2:

@@ -23,8 +23,9 @@ from orchestrator.cli.common import (
 )
 from orchestrator.cli.timeline import cost, describe, headline, process_tree, totals
 from orchestrator.controller.owners import sweep
-from orchestrator.errors import InvalidInput, Phase
+from orchestrator.errors import InvalidInput, Phase, Stop
 from orchestrator.record import events
+from orchestrator.record.past import Past
 from orchestrator.record.store import Store, StoredRun
 from orchestrator.spec.base import Json
 from orchestrator.text import one_line
@@ -103,9 +104,7 @@ def show(
     sections: dict[str, list[tuple[str, str | None]]] = {
         "Pinned": [(text, None) for entry in entries for text in pins(entry.event)],
         "Timeline": list(timeline(entries, None if all else SHOWN_PROCESSES)),
-        "Files changed": [
-            (text, None) for entry in entries for text in files(entry.event, None if all else SHOWN_FILES)
-        ],
+        "Files changed": [(text, None) for text in files(Past(entries).saved, None if all else SHOWN_FILES)],
         "Hosts tried": [(text, None) for text in hosts(entries)],
         "Report": [(line, None) for line in status.report.splitlines()],
     }
@@ -166,8 +165,8 @@ def timeline(entries: list[events.Entry], most: int | None) -> Iterator[tuple[st
         yield from tree(started)
 
 
-def files(event: events.Event, most: int | None) -> Iterator[str]:
-    if isinstance(event, events.ResultsSaved):
+def files(event: events.ResultsSaved | None, most: int | None) -> Iterator[str]:
+    if event:
         yield from (f"{state:<9}{one_line(path, 4096)}" for path, state in list(event.changes.items())[:most])
         if most and len(event.changes) > most:
             yield f"and {len(event.changes) - most:,} more; see --all"
@@ -221,8 +220,14 @@ def unfinished(store: Store, reference: str) -> StoredRun:
 def cancel(run: RunName, /, *, as_json: AsJson = False) -> None:
     """Stop a Run, keeping its work."""
     store = open_store()
-    store.send(run_id := unfinished(store, run).status.id, {"cancel": f"cancelled by {whoami()}"})
-    for _ in follow(store, run_id, ANSWER_SECONDS):
+    status, message = unfinished(store, run).status, f"cancelled by {whoami()}"
+    if status.reason == "Interrupted":
+        from orchestrator.cli.run import go_on
+
+        go_on(status.id, Stop("Cancelled", message), quiet=True, on_end=lambda *_: None)
+    else:
+        store.send(status.id, {"cancel": message})
+    for _ in follow(store, run_id := status.id, ANSWER_SECONDS):
         pass
     found = store.find(run_id)
     print_json(as_manifest(store, found)) if as_json else say(headline(found.name, found.status))

@@ -59,7 +59,7 @@ def about_calls(event: events.Event) -> Line | None:
         case events.CallDecided() if event.origin != "check":
             why = f"  ← {'the judge: ' * (event.by == 'judge')}{one_line(event.reason)}" * (event.by != "policy")
             return Line("call" if event.origin in ("agent", "script") else event.origin, one_line(event.summary) + why)
-        case events.ToolReturned(failed=True) if event.ran and not event.call_id.startswith("check-"):
+        case events.ToolReturned(failed=True) if event.ran and event.tool != "finish" and "check-" not in event.call_id:
             return Line("", last_lines(event.output), "dim")
         case events.ToolReturned() if event.output.startswith("Error") and not event.ran:
             return Line("bad call", one_line(f"{event.tool}: {event.output}"), "dim")
@@ -86,6 +86,8 @@ def about_the_run(event: events.Event, run_id: str) -> Line | None:
             return Line("start", f"{run_id} on {event.backend}, policy {policies}, model {model}", "dim")
         case events.SandboxStarted() if missing := [name for name, held in event.protections.items() if not held]:
             return Line("sandbox", f"{event.purpose}, without {', '.join(missing)}", "warn")
+        case events.Resumed():
+            return Line("resumed", f"{run_id}, by another controller", "dim")
         case events.Noted():
             return Line("note", one_line(event.text, 2000), "dim")
         case events.ApprovalRequested():

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from orchestrator.errors import InvalidInput
-from orchestrator.sandbox.backend import DEFAULT_IMAGE
 from orchestrator.spec.base import Spec
 from orchestrator.spec.catalog import ResolvedPolicy
 from orchestrator.spec.globs import word_glob
@@ -54,7 +53,7 @@ class Ceiling:
                 raise InvalidInput(
                     f"the policy {policy.name} does not permit this; it would need `permit: {{{denied}: true}}`"
                 )
-            for image in (spec.image or DEFAULT_IMAGE, *(service.image for service in spec.services)):
+            for image in (*filter(None, [spec.image]), *(service.image for service in spec.services)):
                 if caps.images is not None and not word_glob(*caps.images)(image):
                     raise InvalidInput(f"the image {image} is not in caps.images of the policy {policy.name}")
             spec = self.lowered(spec, caps.sandbox, policy.name)

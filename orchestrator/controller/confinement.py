@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from orchestrator.errors import Stop
-from orchestrator.locations import WORKSPACE, bundled
+from orchestrator.locations import WORKSPACE
 from orchestrator.sandbox.inputs import PathTest
 from orchestrator.sandbox.sandbox import Confinement
 from orchestrator.spec.catalog import ResolvedPolicy
@@ -49,9 +49,7 @@ def needs(policy: ResolvedPolicy, sandbox: SandboxSpec, counts_refusals: bool) -
     needed: set[str] = set(spec.require)
     if (spec.files.read, spec.files.write, spec.files.execute) != (None, None, None):
         needed.add("fileRules")
-    # The bundled rules about nested programs only repeat what the walls hold, so they require nothing.
-    own = [entry.manifest.spec for entry in policy.chain if not entry.source.startswith(str(bundled("policies")))]
-    if counts_refusals or any(r.nested and r.decision != "allow" and not r.tool for spec in own for r in spec.rules):
+    if counts_refusals or policy.restricts_execs:
         needed.add("execTracking")
     permitted = {"unprivileged"} if sandbox.user == 0 else set()
     return needed - set(spec.waive) - permitted - ({"readOnlyRoot"} if sandbox.writable_root else set())

@@ -5,15 +5,17 @@ import contextlib
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from orchestrator.controller.execution import Execution
+from orchestrator.controller.handle import Handle
 from orchestrator.controller.models import Models
 from orchestrator.controller.owners import Owner, sweep
-from orchestrator.controller.plan import Plan
-from orchestrator.errors import Stop
+from orchestrator.controller.plan import Plan, read_secrets
+from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record.audit import Signer
 from orchestrator.record.events import ApprovalAnswered
+from orchestrator.record.past import Past
 from orchestrator.record.recorder import Listener, Recorder
 from orchestrator.record.status import Status
 from orchestrator.record.store import Store
@@ -26,47 +28,61 @@ INBOX_SECONDS = 0.1
 
 
 class Controller:
-    choosing: asyncio.Task[Backend] | None = None
+    choosing: asyncio.Future[Backend] | None = None
 
-    def __init__(self, store: Store, backend: BackendName, parallel: int, listeners: Iterable[Listener] = ()) -> None:
-        self.store, self.backend_name, self.listeners = store, backend, list(listeners)
+    def __init__(
+        self, store: Store, backend: BackendName | Backend, parallel: int, listeners: Iterable[Listener] = ()
+    ) -> None:
+        self.store, self.chosen, self.listeners = store, backend, list(listeners)
+        self.keeps_results_in_store = not isinstance(backend, str)  # A replica's own disk goes with it.
         self.models, self.signer = Models(store), Signer(store.folder)
         self.slots = asyncio.Semaphore(parallel)
         self.executions: dict[str, Execution] = {}
-        self.is_clean = True
 
     async def __aenter__(self) -> Self:
         require_git()
-        await sweep(self.store)
-        self.owner = Owner(self.store.folder)
         self.reading = asyncio.create_task(self.read_inbox())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.reading.cancel()
         await self.models.close()
-        self.owner.close(self.is_clean and not self.executions)
 
     async def backend(self) -> Backend:
-        self.choosing = self.choosing or asyncio.create_task(choose_backend(self.backend_name))
+        if not isinstance(self.chosen, str):
+            return self.chosen
+        self.choosing = self.choosing or asyncio.create_task(choose_backend(self.chosen))
         return await asyncio.shield(self.choosing)
 
-    def submit(self, plan: Plan, out: Path) -> asyncio.Task[Status]:
-        self.owner.claim(run_id := secrets.token_hex(6))
+    def submit(self, plan: Plan, out: Path, run_id: str | None = None, slot: int | None = None) -> asyncio.Task[Status]:
+        recorder = Recorder(self.store, run_id or secrets.token_hex(6), plan.secrets, self.listeners)
+        handle = Handle.of(plan, str(out.absolute()))
+        recorder.create(plan.run, self.signer.encrypt(handle.packed()), slot)
+        return self.start(Execution(plan, handle, recorder, self, Past()))
+
+    def stored_handle(self, run_id: str) -> Handle:
+        if not (stored := self.store.handle(run_id)):
+            raise InvalidInput(f"the Run {run_id} has already ended")
+        return Handle.model_validate_json(self.signer.decrypt(stored))
+
+    def resume(self, run_id: str) -> asyncio.Task[Status]:
+        plan = self.stored_handle(run_id).plan()
+        read_secrets(plan)
         recorder = Recorder(self.store, run_id, plan.secrets, self.listeners)
-        recorder.create(plan.run)
-        self.executions[run_id] = Execution(plan, recorder, self, out)
-        return asyncio.create_task(self.see_through(run_id))
+        past = Past(recorder.take_over())
+        handle = self.stored_handle(run_id)  # Only now can the last controller no longer change it.
+        if handle.backend in ("docker", "local"):
+            self.chosen = cast(BackendName, handle.backend)
+        return self.start(Execution(plan, handle, recorder, self, past))
 
-    async def see_through(self, run_id: str) -> Status:
-        status = await self.executions[run_id].run()
-        del self.executions[run_id]
-        self.is_clean &= status.reason != "SandboxLost"  # If the daemon went away, its containers wait for a sweep.
-        return status
+    def start(self, execution: Execution) -> asyncio.Task[Status]:
+        self.executions[run_id := execution.recorder.status.id] = execution
+        (running := asyncio.create_task(execution.run())).add_done_callback(lambda _: self.executions.pop(run_id))
+        return running
 
-    def cancel_all(self, message: str) -> None:
+    def stop_all(self, stop: Stop) -> None:
         for execution in self.executions.values():
-            execution.stop(Stop("Cancelled", message))
+            execution.stop(stop)
 
     def deliver(self, run_id: str, message: Json) -> None:
         if not (execution := self.executions.get(run_id)):
@@ -80,5 +96,38 @@ class Controller:
         while True:
             await asyncio.sleep(INBOX_SECONDS)
             with contextlib.suppress(Stop):  # The Runs meet a broken record themselves, and say so.
-                for run_id, message in self.store.receive(self.executions):
+                for run_id, message in self.store.receive(self.executions) if self.executions else ():
                     self.deliver(run_id, message)
+
+
+class LocalController(Controller):
+    """Holds its Runs by a file lock, as a replica on Kubernetes holds them by Leases."""
+
+    is_clean = True
+
+    async def __aenter__(self) -> Self:
+        await sweep(self.store)
+        self.owner = Owner(self.store.folder)
+        return await super().__aenter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await super().__aexit__()
+        self.owner.close(self.is_clean and not self.executions)
+
+    def submit(self, plan: Plan, out: Path, run_id: str | None = None, slot: int | None = None) -> asyncio.Task[Status]:
+        self.owner.claim(run_id := run_id or secrets.token_hex(6))
+        return super().submit(plan, out, run_id, slot)
+
+    def resume(self, run_id: str) -> asyncio.Task[Status]:
+        self.stored_handle(run_id)
+        self.owner.adopt(run_id)
+        self.is_clean = False  # The next sweep makes sure that no sandbox is left, however far this comes.
+        return super().resume(run_id)
+
+    def start(self, execution: Execution) -> asyncio.Task[Status]:
+        def note_leftovers(task: asyncio.Task[Status]) -> None:
+            # If the daemon or the record went away, something is left for a sweep.
+            self.is_clean &= not (task.cancelled() or task.exception() or task.result().reason == "SandboxLost")
+
+        (running := super().start(execution)).add_done_callback(note_leftovers)
+        return running

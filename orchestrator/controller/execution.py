@@ -1,12 +1,14 @@
 """One Run, from its pins to its signed end."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import traceback
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 from orchestrator.agent.account import Account
@@ -19,19 +21,22 @@ from orchestrator.agent.script import run_lines
 from orchestrator.agent.verify import Verifier
 from orchestrator.agent.work import Work
 from orchestrator.controller.confinement import protected, withholding
+from orchestrator.controller.handle import Handle
+from orchestrator.controller.keeper import Keeper
 from orchestrator.controller.models import Models
 from orchestrator.controller.plan import Plan
-from orchestrator.controller.results import Results, holds_results
+from orchestrator.controller.results import claim_folder, holds_results
 from orchestrator.controller.sandboxes import Sandboxes, Setting
 from orchestrator.controller.skills import lacking
-from orchestrator.errors import Phase, Stop
+from orchestrator.errors import HandedOver, Phase, Stop
 from orchestrator.gate.approvals import Approvals
 from orchestrator.gate.gate import Gate
 from orchestrator.llm.conversation import BYTES_PER_TOKEN
 from orchestrator.llm.metered import Meter, MeteredChat
 from orchestrator.locations import version
 from orchestrator.record.audit import Signer
-from orchestrator.record.events import RunEnded, RunPinned, Tier
+from orchestrator.record.events import Resumed, RunEnded, RunPinned, Tier
+from orchestrator.record.past import Past
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.status import Status
 from orchestrator.sandbox.backend import Backend, Image
@@ -44,7 +49,6 @@ from orchestrator.tools.files import EditFile, ReadFile, WriteFile
 from orchestrator.tools.shell import Shell
 from orchestrator.tools.tool import Tool
 
-COLLECTION_SECONDS = 300
 TIER_OF_JOB: dict[str, Tier] = {"light": "light", "agent": "default", "max": "max"}
 
 
@@ -54,25 +58,39 @@ class Host(Protocol):
     models: Models
     signer: Signer
     slots: asyncio.Semaphore
+    keeps_results_in_store: bool
 
     async def backend(self) -> Backend: ...
 
 
 class Execution:
     bench: Bench | None = None
+    """Set from when the task's sandbox may exist; `is_confined` from when it has been set up."""
+    is_confined = False
     verifier: Verifier | None = None
-    results: Results | None = None
+    keeper: Keeper | None = None
     sandboxes: Sandboxes
 
-    def __init__(self, plan: Plan, recorder: Recorder, host: Host, out: Path) -> None:
-        self.plan, self.spec, self.recorder, self.host, self.out = plan, plan.spec, recorder, host, out
+    def __init__(self, plan: Plan, handle: Handle, recorder: Recorder, host: Host, past: Past) -> None:
+        self.plan, self.spec, self.handle, self.recorder, self.host, self.past = (
+            plan,
+            plan.spec,
+            handle,
+            recorder,
+            host,
+            past,
+        )
         self.account = Account()
+        for entry in past.entries:
+            self.account(entry)
         recorder.listeners.append(self.account)
         self.work = Work(self.spec, protected(plan.policies))
         self.stopped: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
         self.budget = Budget(self.spec.limits, recorder.status.usage, self.stop)
         self.clock = Clock(self.spec.limits.time, self.stop, lambda seconds: self.sandboxes.move_deadlines(seconds))
-        self.approvals = Approvals(recorder, min(p.spec.approval_timeout for p in plan.policies), self.clock.paused)
+        self.clock.left -= past.seconds
+        timeout = min(policy.spec.approval_timeout for policy in plan.policies)
+        self.approvals = Approvals(recorder, timeout, self.clock.paused, past.approvals)
 
     def stop(self, stop: Stop) -> None:
         """From anywhere, at any time. The first cause is the one that counts."""
@@ -80,17 +98,53 @@ class Execution:
             self.stopped.set_result(stop)
 
     async def run(self) -> Status:
+        """Raises if the Run could not be ended on the record. Its sandbox then stays for another controller."""
         async with AsyncExitStack() as stack:
             stack.callback(self.work.close)
-            ending = await self.until_stopped(self.perform(stack))
-            self.clock.stop()
-            await self.collect(ending)
-            ending, solved = await self.grade(ending)
-            ending, report = await self.save(ending)
-        self.clock.stop()
-        event = RunEnded(phase=ending.phase, reason=ending.reason, message=ending.message, report=report, solved=solved)
-        self.recorder.end(event, self.host.signer.seal)
+            stack.callback(self.recorder.close)
+            try:
+                if self.past.entries:
+                    self.recorder.emit(
+                        Resumed(metadata=self.plan.run.metadata.dump(), status=self.recorder.status.dump())
+                    )
+                # A Run that is taken over only to be stopped must still get to its sandbox, for the work in it.
+                preparing = self.prepare(stack)
+                if self.handle.sandbox:
+                    await self.reattach(preparing)
+                await self.conclude(
+                    await self.until_stopped(self.perform(stack, None if self.handle.sandbox else preparing))
+                )
+            except BaseException:
+                if self.bench:
+                    await self.bench.sandbox.detach()
+                raise
+            finally:
+                self.clock.stop()
+            if self.bench:
+                await self.bench.sandbox.aclose()
         return self.recorder.status
+
+    async def reattach(self, preparing: Coroutine[Any, Any, None]) -> None:
+        try:
+            await preparing
+        except Stop as stop:
+            self.stop(stop)
+
+    async def conclude(self, ending: Stop) -> None:
+        self.clock.stop()
+        if isinstance(ending, HandedOver):
+            with contextlib.suppress(Stop):
+                self.recorder.flush(status=True)
+            raise ending
+        if self.keeper and self.bench and self.is_confined and ending.reason != "Completed":
+            # An accepted result is saved exactly as it was verified; any other is fetched now.
+            await self.keeper.collect(self.bench.sandbox, restore=self.is_graded(ending))
+        ending, solved = await self.grade(ending)
+        report = self.plan.secrets.scrub(self.report(ending))
+        if self.keeper and (errors := await self.keeper.finish(report)):
+            ending = Stop("ResultsNotSaved", f"{errors[0]} (before that: {ending.reason}, {ending.message})")
+        event = RunEnded(phase=ending.phase, reason=ending.reason, message=ending.message, report=report, solved=solved)
+        await self.recorder.end(event, self.host.signer.seal)
 
     async def until_stopped(self, work: Coroutine[Any, Any, None]) -> Stop:
         def on_done(task: asyncio.Task[None]) -> None:
@@ -100,41 +154,88 @@ class Execution:
                 error = Stop("InternalError", f"{error!r:.300}; the details are in `orchestrator show`")
             self.stop(error if isinstance(error, Stop) else Stop("Completed", self.verified_by()))
 
+        if self.stopped.done() and self.handle.sandbox:
+            work.close()
+            return self.stopped.result()
         (working := asyncio.create_task(work)).add_done_callback(on_done)
         ending = await self.stopped
         working.cancel()
         await asyncio.wait([working])
         return ending
 
-    async def perform(self, stack: AsyncExitStack) -> None:
-        plan, spec, recorder = self.plan, self.spec, self.recorder
-        await stack.enter_async_context(self.host.slots)
-        self.results = Results(self.out, plan.run.name, recorder.status.id)
-        chats = self.open_chats()
+    async def prepare(self, stack: AsyncExitStack) -> None:
+        """Up to a confined sandbox with the inputs in it."""
+        plan, spec, recorder, handle, past = self.plan, self.spec, self.recorder, self.handle, self.past
+        if not handle.sandbox:
+            await stack.enter_async_context(self.host.slots)
+        in_store = self.host.keeps_results_in_store
+        folder = Path(
+            stack.enter_context(TemporaryDirectory())
+            if in_store
+            else handle.results or claim_folder(Path(handle.out), plan.run.name, recorder.status.id)
+        )
+        self.keeper = Keeper(folder, spec, self.work, recorder, in_store, past.saved)
+        self.chats = self.open_chats()
         backend = await self.host.backend()
+        if past.entries:
+            await backend.sweep([recorder.status.id], spare=handle.sandbox)
         self.sandboxes = Sandboxes(backend, recorder.status.id, self.budget, self.clock, self.stop)
-        image = await self.furnish(spec.sandbox, spec.tools.programs, spec.inputs, self.work.inputs)
-        for index, tree in self.work.check_inputs.items():
-            await asyncio.to_thread(
-                InputReader(tree, lambda _: False, spec.sandbox.disk).read, spec.checks[index].inputs
-            )
-        for note in (note for skill in plan.skills for note in lacking(skill, spec.tools, image.programs)):
-            recorder.note(note)
-        recorder.emit(await self.pins(backend, image))
-        recorder.flush(status=True)
-
-        self.clock.start()
-        gate = Gate(plan.rules, spec.goal, chats.get("commandJudge"), self.approvals, recorder)
-        setting = Setting(spec.sandbox, image, plan.policies, gate, self.work.inputs, spec.setup)
+        image = await self.pin(backend)
+        gate = Gate(plan.rules, spec.goal, self.chats.get("commandJudge"), self.approvals, recorder)
+        self.setting = setting = Setting(spec.sandbox, image, plan.policies, gate, self.work.inputs, spec.setup)
         setting.skills = {
             f"{skill.name}/{path}": file for skill in plan.skills for path, file in skill.contents.items()
         }
         setting.counts_refusals = any(check.refusals for check in spec.checks)
-        self.bench = bench = await stack.enter_async_context(self.sandboxes.open(setting, "task"))
+        self.bench = bench = self.sandboxes.bench(setting, "task", handle.sandbox)
+        bench.past = past
+        if handle.sandbox:
+            bench.monitor.egress.token = handle.proxy_token or ""
+            setting.allowance.left -= past.bytes_carried
+            await bench.sandbox.attach()
+            await self.sandboxes.keep_to_deadline(bench.sandbox)
+        else:
+            handle.results, handle.backend = str(folder), backend.name
+            await self.store_handle()
+            recorder.emit(await self.sandboxes.start(bench, setting))
+            handle.sandbox, handle.proxy_token = bench.sandbox.instance.address, bench.monitor.egress.token
+            await self.store_handle()
+        self.is_confined = True
+
+    async def store_handle(self) -> None:
+        await self.recorder.commit(status=True, handle=self.host.signer.encrypt(self.handle.packed()))
+
+    async def pin(self, backend: Backend) -> Image:
+        spec, earlier = self.spec, self.past.pins
+        image = await self.furnish(spec.sandbox, spec.tools.programs, spec.inputs, self.work.inputs, self.handle.image)
+        for index, tree in self.work.check_inputs.items():
+            await asyncio.to_thread(
+                InputReader(tree, lambda _: False, spec.sandbox.disk).read, spec.checks[index].inputs
+            )
+        for note in (note for skill in self.plan.skills for note in lacking(skill, spec.tools, image.programs)):
+            self.recorder.note(note)
+        pins = await self.pins(backend, image)
+        if not earlier:
+            self.recorder.emit(pins)
+        elif earlier.inputs_digest != pins.inputs_digest:
+            raise Stop("ControllerLost", "the Run cannot go on, because its inputs have changed since it was pinned")
+        self.handle.image = image
+        return image
+
+    async def perform(self, stack: AsyncExitStack, preparing: Coroutine[Any, Any, None] | None) -> None:
+        if preparing:
+            await preparing
+        assert self.bench
+        assert self.keeper
+        spec, recorder, bench, setting, chats = self.spec, self.recorder, self.bench, self.setting, self.chats
+        backend, image = self.sandboxes.backend, setting.image
+        self.clock.start()
+        bench.sandbox.spawn(self.keeper.keep_saving(bench.sandbox, self.account))
         await self.sandboxes.set_up(bench, setting)
         documents = Documents(backend, recorder.status.id, spec.sandbox.runtime_class_name, recorder.note)
         open_copy = functools.partial(self.sandboxes.open_copy, setting)
         self.verifier = Verifier(spec, bench, self.work, self.account, open_copy, documents, chats.get("resultJudge"))
+        self.verifier.commands_run = self.past.settled_checks
         if spec.script:
             failure = await run_lines(spec.script, "script", Shell(bench, spec.limits.command_time), bench, self.budget)
             problem = await self.verifier(self.account.transcript(), reviewed=not failure)
@@ -160,25 +261,33 @@ class Execution:
         briefing = instructions(
             spec, image.programs, plan.policies[0].spec.network, protected(plan.policies), plan.skills
         )
-        journal.begin(briefing, task_text(spec.goal, self.work.inputs))
-        await Agent(journal, bench, self.budget, verify, spec.review.rounds).solve()
+        if not journal.restore(self.past.entries):
+            journal.begin(briefing, task_text(spec.goal, self.work.inputs))
+        await Agent(journal, bench, self.budget, verify, spec.review.rounds - self.past.rejections).solve()
 
     def open_chats(self) -> dict[str, MeteredChat]:
-        meter, chats = Meter(self.recorder.emit, self.budget.check_spending), {}
+        meter, chats = Meter(self.recorder.emit, self.budget.check_spending, self.past.call_ids), {}
         for job, entry in self.plan.models.items():
-            open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets)
+            open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets, self.past.replies)
             if job == "agent":  # The others may never be needed.
                 open_source()
             chats[job] = MeteredChat(entry.manifest.spec, open_source, meter, TIER_OF_JOB.get(job))
         return chats
 
-    async def furnish(self, sandbox: SandboxSpec, programs: list[str] | None, inputs: list[Input], tree: Tree) -> Image:
+    async def furnish(
+        self,
+        sandbox: SandboxSpec,
+        programs: list[str] | None,
+        inputs: list[Input],
+        tree: Tree,
+        pinned: Image | None = None,
+    ) -> Image:
         """Gets an image ready, and reads the inputs into `tree`."""
         backend, ceiling = self.sandboxes.backend, self.plan.ceiling
-        image = await backend.prepare(sandbox, programs, self.recorder.note)
+        image = pinned or await backend.prepare(sandbox, programs, self.recorder.note)
         if (kept := ceiling.programs(image.programs)) != image.programs:  # The image's own list is capped too.
             image = await backend.prepare(sandbox, kept, self.recorder.note)
-        home, out = os.path.realpath(self.recorder.store.folder), os.path.realpath(self.out)
+        home, out = os.path.realpath(self.recorder.store.folder), os.path.realpath(self.handle.out)
         reader = InputReader(
             tree,
             withholding(self.plan.policies),
@@ -211,16 +320,6 @@ class Execution:
         grounds = [f"{count} check{'s' * (count > 1)}"] * bool(count) + ["the result judge"] * self.spec.reviewed
         return f"verified by {' and '.join(grounds)}" if grounds else "finished, with no check or review"
 
-    async def collect(self, ending: Stop) -> None:
-        if self.bench and ending.reason != "Completed":  # An accepted result is saved exactly as it was verified.
-            try:
-                async with asyncio.timeout(COLLECTION_SECONDS):
-                    await self.bench.sandbox.end_processes()
-                    await self.work.collect(self.bench.sandbox, self.recorder, restore=self.is_graded(ending))
-            except (Stop, TimeoutError) as problem:
-                cause = str(problem) or "the sandbox does not answer"
-                self.recorder.note(f"the latest changes could not be fetched: {cause}")
-
     def is_graded(self, ending: Stop) -> bool:
         """As in benchmarks, work that ran out of budget is graded too."""
         can_run = self.verifier and self.verifier.hidden and not self.verifier.bench.sandbox.stopped
@@ -240,22 +339,12 @@ class Execution:
             await verifier.grade()
 
         self.stopped = asyncio.get_running_loop().create_future()
-        graded = await self.until_stopped(run_hidden(self.verifier))
+        if isinstance(graded := await self.until_stopped(run_hidden(self.verifier)), HandedOver):
+            raise graded
         return (
             graded if ending.reason == "Completed" or graded.phase is Phase.Cancelled else ending,
             graded.reason == "Completed",
         )
-
-    async def save(self, ending: Stop) -> tuple[Stop, str]:
-        report = self.plan.secrets.scrub(self.report(ending))
-        if self.results:
-            saved = await asyncio.to_thread(self.results.save, report, self.work, 2 * self.spec.sandbox.disk)
-            for note in self.results.notes if self.bench else ():
-                self.recorder.note(note)
-            self.recorder.emit(saved)
-            if errors := self.results.errors:
-                ending = Stop("ResultsNotSaved", f"{errors[0]} (before that: {ending.reason}, {ending.message})")
-        return ending, report
 
     def report(self, ending: Stop) -> str:
         handed_in = self.verifier.report if self.verifier and self.spec.task else ""

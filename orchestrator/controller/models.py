@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from orchestrator.llm.chat import Source
 from orchestrator.llm.prices import pricing
@@ -25,12 +25,17 @@ class Models:
         self.store = store
         self.live: dict[str, asyncio.Future[Source]] = {}
 
-    def opener(self, spec: ModelSpec, secrets: Secrets) -> Callable[[], asyncio.Future[Source]]:
+    def opener(
+        self, spec: ModelSpec, secrets: Secrets, played: Mapping[str, int] = {}
+    ) -> Callable[[], asyncio.Future[Source]]:
         if replay := spec.replay:
-            source = ReplayModel(replies_in_file(replay.file) if replay.file else self.replies_of(replay.run or ""))
+            source = ReplayModel(
+                replies_in_file(replay.file) if replay.file else self.replies_of(replay.run or ""), played
+            )
             (ready := asyncio.Future[Source]()).set_result(source)
             return lambda: ready
-        return functools.partial(self.open_live, spec.model_dump_json(), spec, secrets)
+        key = repr((spec.model_dump_json(), spec.api_key and secrets.read(spec.api_key), secrets.headers(spec)))
+        return functools.partial(self.open_live, key, spec, secrets)
 
     def open_live(self, key: str, spec: ModelSpec, secrets: Secrets) -> asyncio.Future[Source]:
         """Loading the client takes as long as starting a sandbox, so it happens in a thread meanwhile."""

@@ -1,29 +1,60 @@
-"""Which process runs which Runs, so that those of a killed one are ended and cleared away, and no others."""
+"""Which process on this machine runs which Runs, so that those of a killed one are noticed, and no others."""
 
 import contextlib
 import fcntl
 import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from orchestrator.errors import Phase, Stop
-from orchestrator.record.events import RunEnded, RunPinned
+from orchestrator.errors import InvalidInput, Phase, Stop
+from orchestrator.record.events import Interrupted, RunEnded, RunPinned
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.redact import Secrets
 from orchestrator.record.store import Store
+from orchestrator.spec.units import parse_duration
+from orchestrator.supervisor.protocol import ALONE_SECONDS
+
+
+@contextlib.contextmanager
+def taking_turns(home: Path) -> Iterator[Path]:
+    (folder := home / "owners").mkdir(exist_ok=True)
+    with (home / "owners.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
+
+
+def owned(folder: Path) -> tuple[set[str], dict[Path, list[str]]]:
+    """The Runs of living processes, and the files of dead ones."""
+    living, dead = set[str](), {}
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError), path.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                dead[path] = file.read().split()
+            except BlockingIOError:
+                living.update(file.read().split())
+    return living, dead
 
 
 class Owner:
     """A file of Run ids, locked for as long as this process lives."""
 
     def __init__(self, home: Path) -> None:
-        (folder := home / "owners").mkdir(exist_ok=True)
-        draft = folder / f"{secrets.token_hex(8)}.new"
-        self.file = draft.open("x", buffering=1)
-        fcntl.flock(self.file, fcntl.LOCK_EX)
-        self.path = draft.rename(draft.with_suffix(".runs"))
+        with taking_turns(home) as folder:
+            self.home, self.path = home, folder / secrets.token_hex(8)
+            self.file = self.path.open("x", buffering=1)
+            fcntl.flock(self.file, fcntl.LOCK_EX)
 
     def claim(self, run_id: str) -> None:
         self.file.write(f"{run_id}\n")
+
+    def adopt(self, run_id: str) -> None:
+        with taking_turns(self.home) as folder:
+            living, dead = owned(folder)
+            if run_id in living or not any(run_id in run_ids for run_ids in dead.values()):
+                raise InvalidInput(f"the Run {run_id} is still in the hands of a controller")
+            self.claim(run_id)
 
     def close(self, is_clean: bool) -> None:
         if is_clean:
@@ -32,29 +63,53 @@ class Owner:
 
 
 async def sweep(store: Store) -> None:
-    for path in (store.folder / "owners").glob("*.runs"):
-        # Stop: the daemon is down, and the file stays for a later sweep.
-        with contextlib.suppress(BlockingIOError, FileNotFoundError, Stop), path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            from orchestrator.sandbox.choose import choose_backend
+    """Marks the Runs of killed processes as interrupted. Once their sandboxes have given up, ends and clears them."""
+    with taking_turns(store.folder) as folder:
+        living, dead = owned(folder)
+        for path, run_ids in dead.items():
+            with contextlib.suppress(Stop):  # The daemon is down, and the file stays for a later sweep.
+                over = {
+                    run_id: backend
+                    for run_id in set(run_ids) - living
+                    if (backend := await settle(store, run_id)) is not None
+                }
+                for name in set(over.values()) & {"docker", "local"}:
+                    from orchestrator.sandbox.choose import choose_backend
 
-            run_ids = file.read().split()
-            for backend in {backend for run_id in run_ids if (backend := end_orphan(store, run_id))}:
-                await (await choose_backend("docker" if backend == "docker" else "local")).sweep(run_ids)
-            path.unlink()
+                    await (await choose_backend("docker" if name == "docker" else "local")).sweep(over)
+                if len(over) == len(set(run_ids) - living):
+                    path.unlink()
 
 
-def end_orphan(store: Store, run_id: str) -> str | None:
-    """Returns the backend that the Run used."""
+async def settle(store: Store, run_id: str) -> str | None:
+    """Returns the Run's backend if the Run is over, and None if it can still be resumed."""
+    entries = store.entries(run_id)
+    backend = next((entry.event.backend for entry in entries if isinstance(entry.event, RunPinned)), "")
+    if not entries or isinstance(entries[-1].event, RunEnded):
+        return backend
+    recorder = Recorder(store, run_id, Secrets())
+    if not isinstance(entries[-1].event, Interrupted):
+        recorder.take_over()
+        recorder.emit(Interrupted())
+        recorder.close()
+        await recorder.commit(status=True)
+    # When the process died is not known. It was before it was missed, and within the Run's time of its last event.
+    limit = max((parse_duration(e.event.limits["time"]) for e in entries if isinstance(e.event, RunPinned)), default=0)
+    died_by = min(
+        entry.time + timedelta(seconds=0 if isinstance(entry.event, Interrupted) else limit) for entry in entries[-2:]
+    )
+    if datetime.now(UTC) < died_by + timedelta(seconds=ALONE_SECONDS):
+        return None
+    await end_orphan(Recorder(store, run_id, Secrets()), "the process that ran it was killed, and it was not resumed")
+    return backend
+
+
+async def end_orphan(recorder: Recorder, message: str) -> None:
     from orchestrator.agent.account import Account
     from orchestrator.record.audit import Signer
 
-    recorder, account = Recorder(store, run_id, Secrets()), Account()
-    entries = recorder.reopen()
-    if entries and not recorder.status.phase.finished:
-        for entry in entries:
-            account(entry)
-        message = "the process that ran it was killed"
-        ended = RunEnded(phase=Phase.Error, reason="ControllerLost", message=message, report=account.so_far())
-        recorder.end(ended, Signer(store.folder).seal)
-    return next((entry.event.backend for entry in entries if isinstance(entry.event, RunPinned)), None)
+    account = Account()
+    for entry in recorder.take_over():
+        account(entry)
+    ended = RunEnded(phase=Phase.Error, reason="ControllerLost", message=message, report=account.so_far())
+    await recorder.end(ended, Signer(recorder.store.folder).seal)

@@ -1,6 +1,7 @@
 """Resolves a Run against the manifests that it names, so that all that can be wrong is found before anything starts."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.request import getproxies_environment
 
@@ -11,11 +12,12 @@ from orchestrator.gate.rules import Policies
 from orchestrator.llm.prices import pricing
 from orchestrator.record.redact import Secrets
 from orchestrator.sandbox.egress.destinations import Destinations, origin
-from orchestrator.spec.base import Json, without_credentials
+from orchestrator.spec.base import Json, SecretRef, without_credentials
 from orchestrator.spec.catalog import Catalog, ResolvedPolicy
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer, McpServerSpec
 from orchestrator.spec.model import Model
+from orchestrator.spec.policy import Credential
 from orchestrator.spec.run import Input, Run, RunSpec
 from orchestrator.spec.skill import SkillSpec
 from orchestrator.spec.tls import tls_context
@@ -38,6 +40,17 @@ class Plan:
     servers: dict[str, McpServerSpec] = field(default_factory=dict)
     secrets: Secrets = field(default_factory=Secrets)
 
+    def credentials(self) -> list[Credential]:
+        networks = [*(policy.spec.network for policy in self.policies), *(s.network for s in self.servers.values())]
+        return [credential for network in networks for credential in network.credentials]
+
+    def secret_references(self) -> Iterator[SecretRef]:
+        yield from (credential.secret for credential in self.credentials())
+        for model in (entry.manifest.spec for entry in self.models.values()):
+            yield from filter(None, (model.api_key, *model.secret_headers.values()))
+        for server in self.servers.values():
+            yield from (*server.secrets.values(), *server.secret_headers.values())
+
     def model_pins(self) -> dict[str, Json]:
         pins: dict[str, Json] = {}
         for role, entry in self.models.items():
@@ -51,7 +64,7 @@ class Plan:
         return [
             {
                 "name": p.name,
-                "source": p.chain[0].source if p.chain else None,
+                "source": p.source,
                 "digest": p.spec.digest,
                 "spec": p.spec.dump(exclude_defaults=True),
             }
@@ -60,10 +73,16 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, catalog: Catalog, operator: Catalog | None = None, has_secrets: bool = True) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        operator: Catalog | None = None,
+        has_secrets: bool = True,
+        ceiling: ResolvedPolicy | None = None,
+    ) -> None:
         """`operator` holds the ceiling. Its judge is looked up there, where a Run's files cannot shadow it."""
         self.catalog, self.operator, self.has_secrets = catalog, operator, has_secrets
-        self.ceiling = [operator.main_policy("the ceiling")] if operator else []
+        self.ceiling = [ceiling or operator.main_policy("the ceiling")] if operator else []
         self.skills: dict[str, SkillSpec] = {}
         self.resolved: dict[str, tuple[list[ResolvedPolicy], Policies]] = {}
 
@@ -159,7 +178,6 @@ def read_secrets(plan: Plan) -> None:
     """All of them now, so that each is redacted from the first event on."""
     secrets, spec = plan.secrets, plan.spec
     secrets.add(os.environ.get("OPENAI_API_KEY", "").strip())
-    networks = [*(policy.spec.network for policy in plan.policies), *(s.network for s in plan.servers.values())]
     for url in (*getproxies_environment().values(), *(source.git.url for source in spec.inputs if source.git)):
         secrets.add_url(url)
     for model in (entry.manifest.spec for entry in plan.models.values()):
@@ -169,7 +187,7 @@ def read_secrets(plan: Plan) -> None:
             secrets.read_header(model.api_key)
         if model.tls.model_fields_set:
             tls_context(model.tls)
-    for credential in (credential for network in networks for credential in network.credentials):
+    for credential in plan.credentials():
         secrets.read_header(credential.secret)
         tls_context(credential.tls)
     for server in plan.servers.values():

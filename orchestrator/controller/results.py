@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.agent.work import MAX_PATCHED_FILE, Work
 from orchestrator.errors import InvalidInput
 from orchestrator.record.audit import file_digest
-from orchestrator.record.events import ResultsSaved
+from orchestrator.record.events import Change, ResultsSaved
 from orchestrator.sandbox.inputs import listing
 from orchestrator.sandbox.patch import fits_a_patch
 from orchestrator.text import inert
@@ -22,27 +23,48 @@ def holds_results(folder: str, out: str) -> bool:
     return os.path.dirname(folder) == out and all(os.path.exists(f"{folder}/{n}") for n in (REPORT, PATCH))
 
 
-class Results:
-    def __init__(self, out: Path, name: str, run_id: str) -> None:
-        """Claims the folder at once, so that a Run never does work that it cannot keep."""
+def claim_folder(out: Path, name: str, run_id: str) -> Path:
+    """At the start, so that a Run never does work that it cannot keep."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
         try:
-            out.mkdir(parents=True, exist_ok=True)
-            try:
-                (folder := out / name).mkdir()
-            except FileExistsError:
-                (folder := out / f"{name}-{run_id}").mkdir()
-            for file in (REPORT, PATCH):
-                (folder / file).touch()
-        except OSError as error:
-            raise InvalidInput(f"cannot write results to {out}: {error.strerror}") from None
-        self.folder = folder.absolute()
+            (folder := out / name).mkdir()
+        except FileExistsError:
+            (folder := out / f"{name}-{run_id}").mkdir(exist_ok=True)
+        for file in (REPORT, PATCH):
+            (folder / file).touch()
+    except OSError as error:
+        raise InvalidInput(f"cannot write results to {os.path.relpath(out)}: {error.strerror}") from None
+    return folder
+
+
+class Results:
+    """One saving. Files are written aside and then moved in, so a saving that fails half way spoils no earlier one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.target, self.folder = folder, folder / ".saving"
         self.digests: dict[str, str] = {}
         self.notes: list[str] = []
         self.errors: list[str] = []
 
-    def save(self, report: str, work: Work, room: int) -> ResultsSaved:
+    def save(self, report: str, work: Work | None, earlier: ResultsSaved | None, room: int) -> ResultsSaved:
         """Each part is tried whatever became of the others."""
-        self.write(REPORT, [inert(report).strip().encode() + b"\n"], replace=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.write(REPORT, [inert(report).strip().encode() + b"\n"])
+        changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
+        kept = earlier.digests if earlier and (self.errors or not work) else {}
+        try:
+            for name in ("outputs", "large-files") if not kept else ():
+                shutil.rmtree(self.target / name, ignore_errors=True)
+            for name in self.digests:
+                (self.target / name).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(self.folder / name, self.target / name)
+        except OSError as error:
+            self.errors.append(f"{self.target}: {error.strerror}")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests)
+
+    def save_work(self, work: Work, room: int) -> dict[str, Change]:
         outputs, large = work.outputs(), work.too_large_to_patch()
         files = {f"outputs/{path}": node for path, node in outputs.items()}
         files |= {
@@ -73,16 +95,15 @@ class Results:
             "no output matches": [glob for glob in work.output_globs if not work.matching([glob])],
         }
         self.notes += [f"{what}: {listing(paths)}" for what, paths in about.items() if paths]
-        listed = {inert(path): state for path, state in list(changed.items())[:MAX_LISTED_CHANGES]}
-        return ResultsSaved(folder=str(self.folder), changes=listed, digests=self.digests)
+        return {inert(path): state for path, state in list(changed.items())[:MAX_LISTED_CHANGES]}
 
-    def write(self, name: str, chunks: Iterable[bytes], executable: bool = False, replace: bool = False) -> None:
+    def write(self, name: str, chunks: Iterable[bytes], executable: bool = False) -> None:
         name = re.sub(r"[\n\t]", " ", inert(name))
         path, total = self.folder / name, hashlib.sha256()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # Exclusive, since two names can be one file on a disk that ignores case.
-            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (os.O_TRUNC if replace else os.O_EXCL)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_EXCL
             with open(os.open(path, flags, 0o777 if executable else 0o666), "wb") as file:
                 for chunk in chunks:
                     file.write(chunk)

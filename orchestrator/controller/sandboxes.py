@@ -9,7 +9,8 @@ from orchestrator.agent.script import run_lines
 from orchestrator.controller.confinement import confinement, require_protections
 from orchestrator.errors import Stop
 from orchestrator.gate.gate import Gate
-from orchestrator.sandbox.backend import Backend, Blueprint, Files, Image
+from orchestrator.record.events import SandboxStarted
+from orchestrator.sandbox.backend import Address, Backend, Blueprint, Files, Image
 from orchestrator.sandbox.egress.destinations import Destinations
 from orchestrator.sandbox.egress.upstream import Allowance
 from orchestrator.sandbox.sandbox import Sandbox
@@ -51,9 +52,7 @@ class Sandboxes:
         for sandbox in list(self.live):
             await sandbox.set_deadline(seconds + DEADLINE_MARGIN)
 
-    @contextlib.asynccontextmanager
-    async def open(self, setting: Setting, purpose: str, files: Tree | None = None) -> AsyncIterator[Bench]:
-        """A confined sandbox with the setting's inputs, or with `files` in their place."""
+    def bench(self, setting: Setting, purpose: str, address: Address | None = None) -> Bench:
         monitor = Monitor(
             purpose,
             setting.gate,
@@ -62,24 +61,41 @@ class Sandboxes:
             self.budget.count_execs,
             self.on_stop,
         )
-        sandbox = Sandbox(
-            self.backend,
-            Blueprint(self.run_id, setting.spec, setting.image, self.budget.limits.command_output, setting.skills),
-            monitor,
+        blueprint = Blueprint(
+            self.run_id, setting.spec, setting.image, self.budget.limits.command_output, setting.skills
+        )
+        return Bench(Sandbox(self.backend, blueprint, monitor, monitor.recorder.epoch, address), monitor)
+
+    async def start(self, bench: Bench, setting: Setting, files: Tree | None = None) -> SandboxStarted:
+        """Leaves it confined, with the setting's inputs or with `files` in their place."""
+        sandbox, monitor = bench.sandbox, bench.monitor
+        await sandbox.start()
+        await sandbox.put(setting.inputs if files is None else files, is_input=True)
+        env = monitor.egress.environment(sandbox.proxy_port) | setting.env
+        started = await sandbox.confine(
+            confinement(setting.policies, setting.gate.policies.watched), env, monitor.purpose
         )
         try:
-            await sandbox.start()
-            await sandbox.put(setting.inputs if files is None else files, is_input=True)
-            env = monitor.egress.environment(sandbox.proxy_port) | setting.env
-            started = await sandbox.confine(confinement(setting.policies, setting.gate.policies.watched), env, purpose)
-            monitor.recorder.emit(started)
             require_protections(setting.policies, setting.spec, started.protections, setting.counts_refusals)
-            await sandbox.set_deadline(self.clock.remaining + DEADLINE_MARGIN)
-            self.live.add(sandbox)
-            yield Bench(sandbox, monitor)
+        except Stop:
+            monitor.recorder.emit(started)
+            raise
+        await self.keep_to_deadline(sandbox)
+        return started
+
+    async def keep_to_deadline(self, sandbox: Sandbox) -> None:
+        await sandbox.set_deadline(self.clock.remaining + DEADLINE_MARGIN)
+        self.live.add(sandbox)
+
+    @contextlib.asynccontextmanager
+    async def open(self, setting: Setting, purpose: str, files: Tree | None = None) -> AsyncIterator[Bench]:
+        bench = self.bench(setting, purpose)
+        try:
+            bench.recorder.emit(await self.start(bench, setting, files))
+            yield bench
         finally:
-            self.live.discard(sandbox)
-            await sandbox.aclose()
+            self.live.discard(bench.sandbox)
+            await bench.sandbox.aclose()
 
     async def set_up(self, bench: Bench, setting: Setting) -> None:
         if not setting.setup:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 from orchestrator.controller.plan import Plan
 from orchestrator.controller.sandboxes import Sandboxes, Setting
+from orchestrator.errors import Stop
 from orchestrator.gate.gate import Gate
 from orchestrator.gate.rules import Policies
 from orchestrator.record.events import ToolsPinned
@@ -48,5 +49,7 @@ async def server_tools(
     for note in plan.ceiling.take_notes():
         recorder.note(note)
     definitions = {tool.name: tool.definition for tool in tools}
+    if (pinned := task.past.tool_lists.get(name)) and pinned.definitions != definitions:
+        raise Stop("ToolUnavailable", f"the tools of the MCP server {name} are no longer those that were pinned")
     recorder.emit(ToolsPinned(server=name, image_digest=image.digest if image else None, definitions=definitions))
     return tools

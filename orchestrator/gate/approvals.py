@@ -15,9 +15,9 @@ MAX_UNANSWERED = 3  # in a row. Waiting costs a Run no time, so without this an 
 
 
 class Approvals:
-    def __init__(self, recorder: Recorder, timeout: float, pause: Pause) -> None:
+    def __init__(self, recorder: Recorder, timeout: float, pause: Pause, asked_before: int = 0) -> None:
         self.recorder, self.timeout, self.pause = recorder, timeout, pause
-        self.numbers = itertools.count(1)
+        self.numbers = itertools.count(asked_before + 1)
         self.waiting: dict[int, asyncio.Future[ApprovalAnswered]] = {}
         self.standing: dict[frozenset[str], ApprovalAnswered] = {}
         self.unanswered = 0
@@ -37,7 +37,7 @@ class Approvals:
                 ApprovalRequested(approval=number, call_id=call_id, action=action, reason=reason, expires=expires)
             )
             try:
-                self.recorder.flush(status=True)
+                await self.recorder.commit(status=True)
                 async with self.pause(self.timeout):
                     answer = await asyncio.wait_for(future, self.timeout)
                 self.unanswered = 0

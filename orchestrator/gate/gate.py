@@ -68,7 +68,9 @@ class Gate:
         outcome = await self.settle(call, verdicts, commands, read_script)
         if outcome.allowed and (outcome.by != "policy" or call.origin == "check"):
             self.approved = commands
-        return self.record(call, strictest(verdicts), outcome)
+        self.record(call, strictest(verdicts), outcome)
+        await self.recorder.commit()
+        return outcome
 
     async def admit_exec(self, call_id: str, views: list[list[str]], cwd: str, read_script: ReadScript) -> Outcome:
         commands = [identify([Word(text) for text in view]) for view in views if view]
@@ -82,7 +84,9 @@ class Gate:
         call = Call(call_id, "exec", {"command": verdict.subject}, "exec", cwd)
         if not (outcome := await self.settle(call, verdicts, commands, read_script)).allowed:
             self.refused_execs[verdict, cwd] = outcome
-        return self.record(call, verdict, outcome)
+        self.record(call, verdict, outcome)
+        await self.recorder.commit()
+        return outcome
 
     def was_approved(self, commands: list[Command], verdict: Verdict) -> bool:
         """Whether the judge or a person has just seen this exec, under this rule, in the call's own text."""
@@ -151,7 +155,6 @@ class Gate:
                 seconds=time.monotonic() - call.started,
             )
         )
-        self.recorder.flush()
         return outcome
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.errors import InvalidInput
@@ -32,10 +32,13 @@ def replies_in_file(path: str) -> list[ModelReplied]:
 class ReplayModel:
     name = "replay"
 
-    def __init__(self, replies: Iterable[ModelReplied]) -> None:
+    def __init__(self, replies: Iterable[ModelReplied], played: Mapping[str, int]) -> None:
+        """`played` is how many of each role a resumed Run has had already."""
         self.left: dict[str, deque[ModelReplied]] = defaultdict(deque)
         for reply in replies:
             self.left[reply.role].append(reply)
+        for role, count in played.items():
+            self.left[role] = deque(list(self.left[role])[count:])
 
     async def stream(self, conversation: Conversation, draft: Draft) -> None:
         if not self.left[draft.role]:

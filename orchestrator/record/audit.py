@@ -1,7 +1,9 @@
 """Signs a finished Run's hash chain, and verifies records and bundles."""
 
 import base64
+import functools
 import hashlib
+import hmac
 import json
 import os
 import tempfile
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
@@ -48,13 +51,28 @@ class Signer:
         signature = base64.b64encode(self.key.sign(statement(run_id, digests))).decode()
         return json.dumps({"run": run_id, "key": fingerprint(self.public), "signature": signature, "digests": digests})
 
+    @functools.cached_property
+    def cipher(self) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(hmac.digest(self.key.private_bytes_raw(), b"handles", "sha256")))
+
+    def encrypt(self, data: bytes) -> str:
+        return self.cipher.encrypt(zlib.compress(data, 1)).decode()
+
+    def decrypt(self, text: str) -> bytes:
+        try:
+            return zlib.decompress(self.cipher.decrypt(text))
+        except InvalidToken:
+            raise InvalidInput("the Run was started under another signing key, and needs that one to go on") from None
+
+
+def new_key() -> bytes:
+    encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return Ed25519PrivateKey.generate().private_bytes(encoding, form, serialization.NoEncryption())
+
 
 def create_key(path: Path) -> None:
-    pem = Ed25519PrivateKey.generate().private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
     with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
-        draft.write(pem)
+        draft.write(new_key())
         try:
             os.link(draft.name, path)
         except FileExistsError:
@@ -121,17 +139,18 @@ def verify_lines(run_id: str, lines: Iterable[str], seal: str, key: Ed25519Publi
     return len(signed)
 
 
-def saved_results(lines: Iterable[str]) -> tuple[Path, dict[str, str]]:
+def saved_results(lines: Iterable[str]) -> tuple[str, dict[str, str]]:
+    last: tuple[str, dict[str, str]] = "", {}
     for line in lines:
         if '"type":"ResultsSaved"' in line and (fields := json.loads(line))["type"] == "ResultsSaved":
-            return Path(fields["data"]["folder"]), fields["data"]["digests"]
-    return Path(), {}
+            last = fields["data"]["folder"], fields["data"]["digests"]
+    return last
 
 
-def write_bundle(target: IO[bytes], lines: list[str], seal: str) -> list[str]:
+def write_bundle(target: IO[bytes], lines: list[str], seal: str, stored: Path) -> list[str]:
     """Returns the result files that were left out, being gone or changed since the Run."""
-    folder, digests = saved_results(lines)
-    left_out = []
+    place, digests = saved_results(lines)
+    folder, left_out = Path(place) if place else stored, []
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
         bundle.writestr("events.jsonl", "".join(line + "\n" for line in lines))
         bundle.writestr("seal.json", seal)

@@ -63,6 +63,17 @@ class SandboxStarted(Event):
     seconds: float
 
 
+class Interrupted(Event):
+    """The Run's controller was found dead."""
+
+
+class Resumed(Event):
+    """Another controller goes on with the Run."""
+
+    metadata: Json
+    status: Json
+
+
 class Noted(Event):
     """Something that the user should know, such as an input that was withheld."""
 
@@ -248,6 +259,7 @@ class Reviewed(Event):
 
 class ResultsSaved(Event):
     folder: str
+    """Empty where results are kept in the database."""
     changes: dict[str, Change]
     digests: dict[str, str]
 

@@ -6,36 +6,55 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from orchestrator.errors import Stop
+from orchestrator.record.database import Unavailable
 from orchestrator.record.events import SCHEMA_VERSION, Entry, Event, Noted, RunCreated, RunEnded, digest
 from orchestrator.record.redact import Secrets
 from orchestrator.record.status import Status
 from orchestrator.record.store import Store
 from orchestrator.spec.run import Run
 
+T = TypeVar("T")
 Listener = Callable[[Entry], None]
-FLUSH_SECONDS = 0.05
-STATUS_SECONDS = 0.5
+FLUSH_SECONDS, STATUS_SECONDS = 0.05, 0.5
+OUTAGE_SECONDS = 240  # for which a Run waits for a shared database to come back
+
+
+async def patiently(use_store: Callable[[], T]) -> T:
+    give_up = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return use_store()
+        except Unavailable as error:
+            if not error.may_pass or time.monotonic() > give_up:
+                raise
+        await asyncio.sleep(0.3)
 
 
 class Recorder:
-    """Redacts, chains and stores events. They are written in batches, and `flush` comes before every effect."""
+    """Redacts, chains and stores events. They are written in batches, and `commit` comes before every effect.
+
+    Each write names the epoch in which this process took the Run, so one that has lost it can write, and do, no more.
+    """
 
     def __init__(self, store: Store, run_id: str, secrets: Secrets, listeners: Iterable[Listener] = ()) -> None:
         self.store, self.secrets, self.listeners = store, secrets, list(listeners)
-        self.status = Status.new(run_id)
+        self.status, self.epoch = Status.new(run_id), 1
         self.digests: list[str] = []
         self._unwritten: list[Entry] = []
         self._timer: asyncio.TimerHandle | None = None
         self._status_written = 0.0
 
-    def create(self, run: Run) -> None:
+    def create(self, run: Run, handle: str, slot: int | None = None) -> None:
         entry = self._chain(RunCreated(manifest=run.dump(exclude_unset=True)))
-        self.store.create(run.name, run.metadata.labels, self.status, entry)
+        self.store.create(run.metadata, self.status, entry, handle, slot)
+        self._announce(entry)
 
-    def reopen(self) -> list[Entry]:
+    def take_over(self) -> list[Entry]:
         """Takes up the chain where an earlier process left it."""
+        self.epoch = self.store.next_epoch(self.status.id)
         entries = self.store.entries(self.status.id)
         for entry in entries:
             self.digests.append(digest(entry.line))
@@ -43,34 +62,45 @@ class Recorder:
         return entries
 
     def emit(self, event: Event) -> None:
-        self._unwritten.append(self._chain(event))
+        self._unwritten.append(entry := self._chain(event))
+        self._announce(entry)
         self._timer = self._timer or asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_later)
 
-    def history(self) -> list[Entry]:
-        self.flush()
-        return self.store.entries(self.status.id)
+    async def history(self) -> list[Entry]:
+        await self.commit()
+        return await patiently(lambda: self.store.entries(self.status.id))
 
     def note(self, text: str) -> None:
         self.emit(Noted(text=text))
 
-    def flush(self, status: bool = False) -> None:
+    async def commit(self, status: bool = False, **columns: str | None) -> None:
+        await patiently(lambda: self.flush(status, **columns))
+
+    def flush(self, status: bool = False, **columns: str | None) -> None:
         status = status or time.monotonic() - self._status_written > STATUS_SECONDS
-        if self._unwritten or status:
-            self.store.append(self._unwritten, self.status if status else None)
-            self._unwritten = []
+        self.store.append(self.status.id, self.epoch, self._unwritten, self.status if status else None, columns)
+        self._unwritten = []
         if status:
             self._status_written = time.monotonic()
 
-    def end(self, event: RunEnded, sign: Callable[[str, list[str]], str]) -> None:
+    async def end(self, event: RunEnded, sign: Callable[[str, list[str]], str]) -> None:
+        self.close()
+        self._unwritten.append(entry := self._chain(event))
+        await self.commit(True, seal=sign(self.status.id, self.digests), handle=None, slot=None)
+        self._announce(entry)
+
+    def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._unwritten.append(self._chain(event))
-        self.store.append(self._unwritten, self.status, sign(self.status.id, self.digests))
 
     def _flush_later(self) -> None:
         self._timer = None
-        with contextlib.suppress(Stop):  # The events stay unwritten, so the flush before the next effect raises.
+        with contextlib.suppress(Stop):  # The events stay unwritten, so the commit before the next effect raises.
             self.flush(status=True)
+
+    def _announce(self, entry: Entry) -> None:
+        for listener in self.listeners:
+            listener(entry)
 
     def _chain(self, event: Event) -> Entry:
         now, seq = datetime.now(UTC), len(self.digests) + 1
@@ -87,11 +117,7 @@ class Recorder:
             "data": scrubbed,
         }
         # ASCII JSON: no NUL for a database to choke on, and no control character for a terminal to obey.
-        entry = Entry(
-            self.status.id, seq, now, event, json.dumps(fields, separators=(",", ":"), default=datetime.isoformat)
-        )
-        self.digests.append(digest(entry.line))
-        self.status.apply(entry)
-        for listener in self.listeners:
-            listener(entry)
+        line = json.dumps(fields, separators=(",", ":"), default=datetime.isoformat)
+        self.digests.append(digest(line))
+        self.status.apply(entry := Entry(self.status.id, seq, now, event, line))
         return entry

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -26,10 +25,10 @@ def spellings(secret: str) -> set[str]:
 class Secrets:
     """The one place where secrets are read, so that each is known before it can leak."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, fetched: dict[str, str] | None = None) -> None:
         self.known: list[str] = []
-        for value in values:
-            self.add(value)
+        self.fetched = fetched or {}
+        """Values of Kubernetes Secrets, by NAMESPACE/NAME/KEY."""
 
     def add(self, secret: str) -> str:
         if len(secret) >= MIN_LENGTH and secret not in DUMMY_KEYS:
@@ -37,11 +36,12 @@ class Secrets:
         return secret
 
     def read(self, reference: SecretRef) -> str:
-        return self.add(reference.read())
+        key = reference.secret_key_ref
+        return self.add((key and self.fetched.get(f"{key.name}/{key.key}")) or reference.read())
 
     def read_header(self, reference: SecretRef) -> str:
         if not re.fullmatch("[ -~]+", value := self.read(reference)):
-            raise InvalidInput(f"the secret in {reference.env or reference.file} is not one line of ASCII text")
+            raise InvalidInput(f"the secret in {reference.dump()} is not one line of ASCII text")
         self.add(value.split()[-1])
         return value
 

@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from orchestrator.errors import Phase
 from orchestrator.record import events
-from orchestrator.record.status import Status
+from orchestrator.record.status import Status, opening
 from orchestrator.spec.base import Json
 
 SECONDS = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600]
@@ -22,7 +22,11 @@ TOKENS = [4**power for power in range(12)]
 class RunIds(RandomIdGenerator):
     """Gives a Run's trace the id that its status names."""
 
-    trace_id = 0
+    trace_id = span_id = 0
+
+    def generate_span_id(self) -> int:
+        span_id, self.span_id = self.span_id, 0
+        return span_id or super().generate_span_id()
 
     def generate_trace_id(self) -> int:
         return self.trace_id
@@ -74,8 +78,8 @@ class Spans:
         self.runs = meter.create_counter("orchestrator.runs", "{run}")
 
     def __call__(self, entry: events.Entry) -> None:
-        if isinstance(event := entry.event, events.RunCreated):
-            self.begin(entry, event)
+        if isinstance(event := entry.event, events.RunCreated | events.Resumed):
+            self.begin(entry)
         run = self.traces[entry.run_id]
         run.status.apply(entry)
         if handler := getattr(self, f"on_{type(event).__name__}", None):
@@ -96,9 +100,10 @@ class Spans:
             span.set_status(StatusCode.ERROR)
         span.end(nanoseconds(entry))
 
-    def begin(self, entry: events.Entry, event: events.RunCreated) -> None:
-        metadata, status = event.manifest["metadata"], Status.new(entry.run_id)
-        self.ids.trace_id = int(status.trace_id, 16)
+    def begin(self, entry: events.Entry) -> None:
+        metadata, status = opening(entry)
+        # The root's id is fixed too, so that a controller which takes over completes the same trace.
+        self.ids.trace_id, self.ids.span_id = int(status.trace_id, 16), int(status.trace_id[:16], 16)
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": metadata["name"],
@@ -106,7 +111,10 @@ class Spans:
             **{f"orchestrator.label.{key}": value for key, value in metadata.get("labels", {}).items()},
         }
         root = self.tracer.start_span(
-            f"invoke_agent {metadata['name']}", Context(), attributes=attributes, start_time=nanoseconds(entry)
+            f"invoke_agent {metadata['name']}",
+            Context(),
+            attributes=attributes,
+            start_time=round((status.created_at or entry.time).timestamp() * 1e9),
         )
         self.traces[entry.run_id] = Trace(root, metadata["name"], status)
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator.errors import EXIT_CODES, INVALID_INPUT_EXIT_CODE, Phase
 from orchestrator.record import events
-from orchestrator.spec.base import Data
+from orchestrator.spec.base import Data, Json
 
 MAX_HOSTS = 200
 
@@ -85,14 +85,20 @@ class Status(Data):
                 self.model = "replay" if event.replay else event.models.get("agent", {}).get("model")
             case events.ApprovalRequested():
                 self.approvals_pending.append(event.approval)
-                self.phase = Phase.AwaitingApproval
+                self.phase, self.message = Phase.AwaitingApproval, f"approval {event.approval}: {event.action:.1000}"
             case events.ApprovalAnswered():
                 self.approvals_pending.remove(event.approval)
                 self.phase = Phase.AwaitingApproval if self.approvals_pending else Phase.Running
+                self.message = ""
+            case events.Interrupted():
+                self.phase, self.reason, self.approvals_pending = Phase.Pending, "Interrupted", []
+                self.message = f"its process was killed; `orchestrator resume {self.id}` goes on with it"
+            case events.Resumed():
+                self.phase, self.reason, self.message, self.approvals_pending = Phase.Running, "", "", []
             case events.CheckRan() if event.reward is not None:
                 self.reward = event.reward
             case events.ResultsSaved():
-                self.results = event.folder
+                self.results = event.folder or None
             case events.RunEnded():
                 self.phase, self.reason, self.message = event.phase, event.reason, event.message
                 self.report, self.solved = event.report, event.solved
@@ -120,3 +126,11 @@ class Status(Data):
                 if not own and event.target not in self.hosts_tried and self.hosts < MAX_HOSTS:
                     self.hosts_tried.append(event.target)
                     self.hosts += 1
+
+
+def opening(entry: events.Entry) -> tuple[Json, Status]:
+    """A Run's metadata and its status so far, from the first event that a process hears of it."""
+    if isinstance(entry.event, events.Resumed):
+        return entry.event.metadata, Status.model_validate(entry.event.status)
+    assert isinstance(entry.event, events.RunCreated)
+    return entry.event.manifest["metadata"], Status.new(entry.run_id)

@@ -1,9 +1,7 @@
 """The record's database."""
 
-import fcntl
 import json
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import DBAPIError
 
-from orchestrator.errors import InvalidInput, Phase, Stop
+from orchestrator.errors import HandedOver, InvalidInput, Phase
+from orchestrator.record.database import Database
 from orchestrator.record.events import Entry
 from orchestrator.record.status import Rework, Status
-from orchestrator.record.tables import REVISION, cursors, events, inbox, labels, rework, runs
-from orchestrator.spec.base import Json
+from orchestrator.record.tables import cursors, events, inbox, labels, results, rework, runs
+from orchestrator.spec.base import Json, Metadata
 
-INSERT_EVENTS = events.insert()
-UPDATE_RUN = runs.update().where(runs.c.id == sql.bindparam("run"))
+UPDATE_RUN = runs.update().where(runs.c.id == sql.bindparam("run"), runs.c.epoch == sql.bindparam("held"))
+PIECE = 2**20
+
+
+class Taken(Exception):
+    """The Run's id, or the slot that it was to have."""
 
 
 @dataclass(frozen=True)
@@ -30,77 +32,102 @@ class StoredRun:
     status: Status
 
 
+def summary(status: Status) -> Json:
+    usage = status.usage
+    return {
+        "phase": status.phase,
+        "status": status.model_dump_json(),
+        "tokens": usage.tokens,
+        "cost": usage.cost_usd or 0,
+    }
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.path = folder / "record.db"
-        try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            if not self.path.exists():  # closing a descriptor of an open database would drop its locks
-                self.path.touch(0o600)
-            # Processes that start together would otherwise race to switch the journal and to migrate.
-            with (folder / "record.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                self._open()
-        except (OSError, DBAPIError) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error.strerror
-            raise InvalidInput(f"cannot open the record {self.path}: {cause}; see ORCHESTRATOR_HOME") from None
-
-    def _open(self) -> None:
-        url = sql.URL.create("sqlite", database=str(self.path))
-        self._connection = sql.create_engine(url, connect_args={"timeout": 30}).connect()
-        self._lock = threading.RLock()
-        with self._connection.begin():
-            # A commit outlives a crash of the process; a power cut can lose the last few, but corrupts nothing.
-            self._connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            self._connection.exec_driver_sql("PRAGMA synchronous=NORMAL")
-            migrated = sql.inspect(self._connection).has_table("alembic_version")
-            if not migrated or self._connection.scalar(sql.text("SELECT version_num FROM alembic_version")) != REVISION:
-                self._migrate()
-
-    def _migrate(self) -> None:
-        from alembic import command, config, util
-
-        settings = config.Config(attributes={"connection": self._connection})
-        settings.set_main_option("script_location", "orchestrator.record:migrations")
-        self._connection.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 would commit each schema change by itself
-        try:
-            command.upgrade(settings, "head")
-        except util.CommandError:
-            raise InvalidInput(f"{self.path} was written by a newer version of orchestrator; upgrade") from None
-
-    def close(self) -> None:
-        with self._lock:
-            self._connection.close()
-            self._connection.engine.dispose()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
-        try:
-            with self._lock, self._connection.begin():
-                yield self._connection
-        except DBAPIError as error:
-            raise Stop("RecordUnavailable", f"cannot use the record {self.path}: {error.orig}") from None
+        self.folder, self.database = folder, Database(folder)
+        self.close, self._transaction = self.database.close, self.database.transaction
+        self._insert_events = self.database.insert_new(events)
 
     def _rows(self, query: sql.Executable) -> Sequence[sql.Row[*tuple[Any, ...]]]:
         with self._transaction() as connection:
             return connection.execute(query).all()
 
-    def create(self, name: str, run_labels: dict[str, str], status: Status, first: Entry) -> None:
-        with self._transaction() as connection:
-            row = {"id": status.id, "name": name, "phase": status.phase, "status": status.model_dump_json()}
-            connection.execute(runs.insert(), row)
-            connection.execute(INSERT_EVENTS, {"run_id": status.id, "seq": first.seq, "line": first.line})
-            for key, value in run_labels.items():
-                connection.execute(labels.insert(), {"run_id": status.id, "key": key, "value": value})
+    def create(self, metadata: Metadata, status: Status, first: Entry, handle: str, slot: int | None) -> None:
+        row: Json = {"id": status.id, "name": metadata.name, "namespace": metadata.namespace or "", "slot": slot}
+        row |= {**summary(status), "handle": handle, "epoch": 1, "created": first.time.timestamp()}
+        try:
+            with self._transaction(writes=True) as connection:
+                connection.execute(runs.insert(), row)
+                connection.execute(events.insert(), {"run_id": status.id, "seq": first.seq, "line": first.line})
+                for key, value in metadata.labels.items():
+                    connection.execute(labels.insert(), {"run_id": status.id, "key": key, "value": value})
+        except sql.exc.IntegrityError:
+            raise Taken from None
 
-    def append(self, entries: Sequence[Entry], status: Status | None, seal: str | None = None) -> None:
-        with self._transaction() as connection:
+    def next_epoch(self, run_id: str) -> int:
+        """From here on, whoever had the Run before can write no more."""
+        with self._transaction(writes=True) as connection:
+            connection.execute(runs.update().where(runs.c.id == run_id).values(epoch=runs.c.epoch + 1))
+            return int(connection.execute(sql.select(runs.c.epoch).where(runs.c.id == run_id)).scalar_one())
+
+    @contextmanager
+    def _fenced(self, run_id: str, epoch: int, columns: Json, writes: bool = True) -> Iterator[sql.Connection]:
+        with self._transaction(writes) as connection:
+            if not connection.execute(UPDATE_RUN, {"run": run_id, "held": epoch, "epoch": epoch, **columns}).rowcount:
+                raise HandedOver
+            yield connection
+
+    def append(self, run_id: str, epoch: int, entries: Sequence[Entry], status: Status | None, columns: Json) -> None:
+        with self._fenced(run_id, epoch, {**(summary(status) if status else {}), **columns}) as connection:
             if entries:
-                connection.execute(INSERT_EVENTS, [{"run_id": e.run_id, "seq": e.seq, "line": e.line} for e in entries])
-            if status:
-                row = {"run": status.id, "phase": status.phase, "status": status.model_dump_json(), "seal": seal}
-                connection.execute(UPDATE_RUN, row)
+                connection.execute(
+                    self._insert_events, [{"run_id": run_id, "seq": e.seq, "line": e.line} for e in entries]
+                )
+
+    def put_results(self, run_id: str, epoch: int, files: dict[str, Path], keep: Collection[str]) -> None:
+        with self._fenced(run_id, epoch, {}, writes=False) as connection:
+            mine = results.c.run_id == run_id
+            for (name,) in connection.execute(sql.select(results.c.name).where(mine, results.c.piece == 0)).all():
+                if name in files or name not in keep:
+                    connection.execute(results.delete().where(mine, results.c.name == name))
+            for name, path in files.items():
+                with path.open("rb") as file:
+                    for piece in range(max(-(-path.stat().st_size // PIECE), 1)):
+                        connection.execute(
+                            results.insert(), {"run_id": run_id, "name": name, "piece": piece, "data": file.read(PIECE)}
+                        )
+
+    def get_results(self, run_id: str, folder: Path) -> None:
+        mine = results.c.run_id == run_id
+        for name, piece in self._rows(
+            sql.select(results.c.name, results.c.piece).where(mine).order_by(results.c.piece)
+        ):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("ab") as file:
+                file.write(
+                    self._rows(
+                        sql.select(results.c.data).where(mine, results.c.name == name, results.c.piece == piece)
+                    )[0].data
+                )
+
+    def handle(self, run_id: str) -> str | None:
+        return next((row.handle for row in self._rows(sql.select(runs.c.handle).where(runs.c.id == run_id))), None)
+
+    def status(self, run_id: str) -> Status | None:
+        return next((run.status for run in self._runs([runs.c.id == run_id], 1)), None)
+
+    def slots(self) -> dict[str, set[int]]:
+        """Those in use, by tenant."""
+        found: dict[str, set[int]] = defaultdict(set)
+        for namespace, slot in self._rows(sql.select(runs.c.namespace, runs.c.slot).where(runs.c.slot.is_not(None))):
+            found[namespace].add(slot)
+        return found
+
+    def spent(self, namespace: str, since: float) -> tuple[int, float]:
+        """Tokens and dollars, of Runs that began since then or are still going."""
+        recent = (runs.c.namespace == namespace) & ((runs.c.created >= since) | runs.c.slot.is_not(None))
+        [(tokens, cost)] = self._rows(sql.select(sql.func.sum(runs.c.tokens), sql.func.sum(runs.c.cost)).where(recent))
+        return int(tokens or 0), cost or 0
 
     def runs(self, selector: str = "", phases: Collection[Phase] = (), limit: int | None = None) -> list[StoredRun]:
         """Newest first."""
@@ -113,7 +140,12 @@ class Store:
 
     def find(self, reference: str, finished: bool = False) -> StoredRun:
         """By id, or the latest Run of that name, or by the start of an id."""
-        named = [runs.c.name == reference, *[runs.c.seal.is_not(None)] * finished]
+        namespace, slash, name = reference.rpartition("/")
+        named = [
+            runs.c.name == name,
+            *[runs.c.namespace == namespace] * bool(slash),
+            *[runs.c.seal.is_not(None)] * finished,
+        ]
         if found := self._runs([runs.c.id == reference], 1) or self._runs(named, 1):
             return found[0]
         found = self._runs([runs.c.id.startswith(reference, autoescape=True)], 2) if len(reference) >= 4 else []

@@ -1,6 +1,6 @@
 """The database's tables. A change here needs a migration, and a new REVISION."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
 REVISION = "0001"
 metadata = MetaData()
@@ -26,6 +26,25 @@ runs = Table(
     Column("phase", String, nullable=False, index=True),
     Column("status", Text, nullable=False),
     Column("seal", Text),
+    Column("handle", Text),
+    Column("epoch", Integer, nullable=False),
+    Column("namespace", String, nullable=False),
+    Column("slot", Integer),
+    Column("created", Double, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost", Double, nullable=False),
+    # An unfinished Run on a cluster holds one of its tenant's slots, whichever replica runs it.
+    Index("runs_by_slot", "namespace", "slot", unique=True),
+    Index("runs_by_age", "namespace", "created"),
+)
+# The result files of Runs on a cluster, in pieces.
+results = Table(
+    "results",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("piece", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 labels = Table(
     "labels",

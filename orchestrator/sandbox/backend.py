@@ -2,15 +2,17 @@
 
 import asyncio
 import functools
+import hashlib
+import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from orchestrator import supervisor
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.spec.run import MIB, SandboxSpec
-from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS
+from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS, RUNTIME
 
 BackendName = Literal["auto", "docker", "local"]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -22,6 +24,10 @@ DEFAULT_IMAGE = "orchestrator-sandbox:local"
 SHARED_MEMORY = 64 * MIB
 SUPERVISOR_MEMORY = 96 * MIB
 SPARE_PIDS = 32
+# In a container the supervisor brings its own loader, libraries and interpreter.
+SUPERVISOR = [f"{RUNTIME}/lib/ld.so", "--library-path", f"{RUNTIME}/lib", f"{RUNTIME}/bin/python", "-ISm", "supervisor"]
+# The image's variables are for the task; these would reach into the supervisor.
+CLEAN_ENV = {"LD_PRELOAD": "", "LD_AUDIT": "", "LC_ALL": "C"}
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,28 @@ class Blueprint:
         return self.spec.memory + self.spec.disk + self.scratch_sizes[OUTPUTS] + SHARED_MEMORY + SUPERVISOR_MEMORY
 
 
+class Address(NamedTuple):
+    """How to find a sandbox, and be let in."""
+
+    name: str
+    secret: str
+
+    @classmethod
+    def new(cls, owner: str) -> "Address":
+        return cls(f"orchestrator-{owner}-{secrets.token_hex(5)}", secrets.token_hex(32))
+
+    @property
+    def digest(self) -> str:
+        """All that the supervisor is told of the secret."""
+        return hashlib.blake2b(self.secret.encode()).hexdigest()
+
+
 class Instance(Protocol):
+    address: Address
     rlimits: dict[str, int]
     """What the supervisor must enforce because the backend cannot."""
 
-    async def start(self, secret_digest: str) -> None: ...
+    async def start(self) -> None: ...
 
     async def connect(self) -> Streams:
         """A new connection to the supervisor. Raises OSError if it is gone."""
@@ -79,13 +102,16 @@ class Instance(Protocol):
 
 class Backend(Protocol):
     name: str
+    canary: str
+    """An address that no sandbox may reach, where the backend cannot simply take the network away."""
 
     async def prepare(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image: ...
 
-    def instance(self, blueprint: Blueprint) -> Instance: ...
+    def instance(self, blueprint: Blueprint, address: Address | None = None) -> Instance:
+        """With an address, one that is running already."""
 
-    async def sweep(self, run_ids: Collection[str]) -> None:
-        """Removes what these Runs have left."""
+    async def sweep(self, run_ids: Collection[str], spare: Address | None = None) -> None:
+        """Removes what these Runs have left, but for one sandbox and its services."""
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """Reads a Run's inputs once, so that what is pinned, what is copied in and what the patch applies to are the same."""
 
+import base64
 import functools
+import io
 import lzma
 import os
 import posixpath
@@ -37,9 +39,12 @@ class InputReader:
         for source in inputs:
             name, to = source.from_ or source.archive or (source.git and source.git.url), source.to.rstrip("/")
             try:
-                if source.content is not None:
+                if source.config_map:
+                    raise InvalidInput("a configMap input needs Kubernetes; on one machine, use from")
+                if source.content is not None or source.base64 is not None:
+                    content = (source.content or "").encode() + base64.b64decode(source.base64 or "")
                     if self.admit(to):
-                        self.tree.add_file(to, [source.content.encode()], 0o644, time.time())
+                        self.put_file(to, io.BytesIO(content), len(content), 0o644, time.time())
                 elif source.archive:
                     self.read_archive(source.archive, to)
                 elif source.git:

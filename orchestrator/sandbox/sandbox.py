@@ -10,7 +10,7 @@ from typing import Any, Literal
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.locations import TASK_HOME, WORKSPACE
 from orchestrator.record.events import Process, SandboxStarted
-from orchestrator.sandbox.backend import Backend, Blueprint
+from orchestrator.sandbox.backend import Address, Backend, Blueprint
 from orchestrator.sandbox.stream import Channel, DiskFull, Frame, Stream
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.base import Data, Json
@@ -102,10 +102,16 @@ def distrust() -> Iterator[None]:
 
 
 class Sandbox:
-    def __init__(self, backend: Backend, blueprint: Blueprint, watcher: Watcher) -> None:
-        self.blueprint, self.spec, self.watcher = blueprint, blueprint.spec, watcher
-        self.instance = backend.instance(blueprint)
-        self.stream = Stream(self.instance, self._on_notices, watcher.on_stop)
+    def __init__(
+        self, backend: Backend, blueprint: Blueprint, watcher: Watcher, epoch: int = 1, address: Address | None = None
+    ) -> None:
+        self.backend, self.blueprint, self.spec, self.watcher = backend, blueprint, blueprint.spec, watcher
+        self.instance = backend.instance(blueprint, address)
+        self.stream = Stream(self.instance, self._on_notices, watcher.on_stop, epoch)
+        self.key: str | None = None
+        """The id of the call that is being made. The supervisor gives each key its effect only once."""
+        self.calls, self.is_busy = 0, False
+        self._exporting = asyncio.Lock()
         self.cwd = self.spec.workdir
         self.proxy_port = 0
         self.stopped: Stop | None = None
@@ -113,10 +119,20 @@ class Sandbox:
         self._created = time.monotonic()
 
     async def start(self) -> None:
-        await self.stream.open()
+        await self.stream.open(is_running=False)
+        self._attend()
+        self.proxy_port = (await self.stream.ask("listen"))[0]["port"]
+
+    async def attach(self) -> None:
+        """To a sandbox that an earlier controller has set up."""
+        await self.stream.open(is_running=True)
+        with distrust():
+            self.cwd = str((await self.stream.ask("attach", canary=self.backend.canary))[0]["cwd"])
+        self._attend()
+
+    def _attend(self) -> None:
         self.spawn(self._listen())
         self.spawn(self._watch_backend())
-        self.proxy_port = (await self.stream.ask("listen"))[0]["port"]
 
     async def confine(self, confinement: Confinement, env: dict[str, str], purpose: str) -> SandboxStarted:
         """After the inputs, since file rules attach to folders that exist."""
@@ -145,6 +161,8 @@ class Sandbox:
             )
         except Refused as error:
             raise Stop("SandboxUnavailable", f"the sandbox could not be set up: {error}") from None
+        if reply.get("exposed"):
+            raise self._limit("ProtectionMissing")
         await self._await_services()
         seconds = time.monotonic() - self._created
         with distrust():
@@ -162,11 +180,14 @@ class Sandbox:
                 await asyncio.sleep(0.05)
 
     async def aclose(self) -> None:
+        await self.detach()
+        await self.instance.remove()
+
+    async def detach(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.stream.close()
-        await self.instance.remove()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Work that lasts at most as long as the sandbox. If it fails, the Run ends."""
@@ -202,6 +223,8 @@ class Sandbox:
             "MemoryLimit": f"used more than {format_size(self.spec.memory)} of memory (sandbox.memory)",
             "DiskLimit": f"wrote more than {format_size(self.spec.disk)} of files (sandbox.disk)",
             "ProcessLimit": f"ran more than {self.spec.pids} processes and threads (sandbox.pids)",
+            "ProtectionMissing": "could reach the platform's canary: this cluster does not enforce the sandbox "
+            "namespace's deny-all NetworkPolicy, or another policy there opens it",
             "TimeLimit": "ran past the sandbox's deadline (limits.time)",
         }
         return Stop(reason, f"the task {passed[reason]}")
@@ -212,17 +235,17 @@ class Sandbox:
 
     async def run(self, command: str, timeout: float, cwd: str | None = None, **options: int) -> Completed:
         """Without `cwd` it starts where the last command left off."""
-        limit = self.blueprint.output_limit
+        limit, self.calls, self.is_busy = self.blueprint.output_limit, self.calls + 1, True
         with distrust():
             try:
                 reply, output = await self.stream.ask(
-                    "run", command=command, timeout=timeout, cwd=cwd, outputLimit=limit, **options
+                    "run", command=command, timeout=timeout, cwd=cwd, outputLimit=limit, key=self.key, **options
                 )
             finally:
                 if self.stopped and not asyncio.current_task().cancelling():  # type: ignore[union-attr]
                     raise self.stopped
             completed = Completed.model_validate({**reply, "output": output})
-        self.cwd = completed.cwd
+        self.cwd, self.is_busy = completed.cwd, bool(completed.background)
         return completed
 
     async def open_stdio(self) -> Channel:
@@ -231,7 +254,9 @@ class Sandbox:
 
     async def file(self, op: str, data: bytes = b"", /, **fields: Any) -> Frame:
         """Raises Refused, with a reason that the model can be told."""
-        return await self.stream.ask("file", data, request={"op": op, **fields})
+        key = self.key if op in ("write", "edit") else None
+        self.calls += bool(key)
+        return await self.stream.ask("file", data, request={"op": op, **fields}, key=key)
 
     async def peek(self, path: str, size: int) -> Frame:
         """The start of a file in the workspace or /tmp, even while a command runs. Raises Refused."""
@@ -259,12 +284,14 @@ class Sandbox:
     async def clear(self) -> None:
         await self.stream.ask("clear")
 
-    async def changes(self, wanted: list[str] | None = None) -> Tree:
+    async def changes(self, wanted: list[str] | None = None, live: bool = False) -> Tree:
         """`wanted` names by-product folders, such as node_modules, to bring all the same."""
-        return await self._export(changes=True, wanted=wanted or [])
+        async with self._exporting:
+            return await self._export(changes=True, wanted=wanted or [], live=live)
 
     async def snapshot(self) -> Tree:
-        return await self._export(changes=False)
+        async with self._exporting:
+            return await self._export(changes=False)
 
     async def _export(self, **selection: Any) -> Tree:
         tree, room = Tree(), self.blueprint.scratch_sizes[WORKSPACE]

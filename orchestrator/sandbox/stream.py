@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import hashlib
 import itertools
-import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -25,26 +23,30 @@ class Stream:
     writer: asyncio.StreamWriter | None = None
     reading: asyncio.Task[None] | None = None
 
-    def __init__(self, instance: Instance, on_notices: Callable[[list[Json]], None], on_loss: Callable[[Stop], None]):
+    def __init__(
+        self, instance: Instance, on_notices: Callable[[list[Json]], None], on_loss: Callable[[Stop], None], epoch: int
+    ):
         self.instance, self.on_notices, self.on_loss = instance, on_notices, on_loss
-        self.secret = secrets.token_bytes(32)
-        self.ids, self.epochs = itertools.count(1), itertools.count(1)
+        # Each controller of a Run counts from further on, so the supervisor shuts the earlier ones out.
+        self.ids, self.epochs = itertools.count(epoch << 32), itertools.count(epoch << 32)
         self.pending: dict[int, tuple[bytes, asyncio.Future[Frame]]] = {}
         self.done: list[int] = []
         self.lost: Stop | None = None
 
-    async def open(self) -> None:
-        await self.instance.start(hashlib.blake2b(self.secret).hexdigest())
+    async def open(self, is_running: bool) -> None:
+        if not is_running:
+            await self.instance.start()
         try:
             reader = await self.connect()
         except (OSError, EOFError, ValueError):
-            raise Stop("SandboxUnavailable", f"the sandbox did not start: {await self.instance.diagnose()}") from None
+            reason, what = ("SandboxLost", "is gone") if is_running else ("SandboxUnavailable", "did not start")
+            raise Stop(reason, f"the sandbox {what}: {await self.instance.diagnose()}") from None
         self.reading = asyncio.create_task(self.read(reader))
 
     async def connect(self) -> asyncio.StreamReader:
         async with asyncio.timeout(HANDSHAKE_SECONDS):
             reader, self.writer = await self.instance.connect()
-            self.writer.write(encode({"epoch": next(self.epochs)}, self.secret))
+            self.writer.write(encode({"epoch": next(self.epochs)}, self.instance.address.secret.encode()))
             unanswered = [frame for frame, _ in self.pending.values()]
             self.writer.writelines(unanswered)
             await read_frame(reader)

@@ -110,8 +110,9 @@ class Tree(dict[str, Node]):
             yield entries, bytes(data)
 
     def digest(self) -> str:
+        """Without git's own files, which differ between two fetches of one commit."""
         total = hashlib.sha256()
-        for path, node in sorted(self.items()):
+        for path, node in sorted(item for item in self.items() if "/.git/" not in f"/{item[0]}"):
             total.update(ascii((path, node.kind, node.mode & 0o100, node.target, node.size)).encode())
             for chunk in node.chunks():
                 total.update(chunk)

@@ -7,12 +7,20 @@ import posixpath
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
-from pydantic_core import PydanticCustomError
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from orchestrator.errors import InvalidInput
 from orchestrator.locations import WORKSPACE
@@ -52,6 +60,8 @@ class Spec(Data):
     """Part of a manifest: frozen, with no unknown fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+    one_of: ClassVar[tuple[str, ...]] = ()
+    """Fields of which exactly one is to be given."""
 
     @model_validator(mode="before")
     @classmethod
@@ -65,10 +75,22 @@ class Spec(Data):
                 raise PydanticCustomError("unknown_field", "unknown field; {hint}", context)
         return {key: value for key, value in data.items() if value is not None}
 
-    def exactly_one(self, *names: str) -> None:
-        if sum(getattr(self, name) is not None for name in names) != 1:
-            written = (type(self).model_fields[name].alias or name for name in names)
-            raise ValueError(f"give exactly one of {', '.join(written)}")
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if self.one_of and sum(getattr(self, name) is not None for name in self.one_of) != 1:
+            raise ValueError(f"give exactly one of {', '.join(self.alternatives())}")
+        return self
+
+    @classmethod
+    def alternatives(cls) -> list[str]:
+        return [cls.model_fields[name].alias or name for name in cls.one_of]
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
+        schema = handler(core_schema)
+        if names := cls.alternatives():
+            handler.resolve_ref_schema(schema)["oneOf"] = [{"required": [name]} for name in names]
+        return schema
 
     def changed(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)
@@ -83,7 +105,15 @@ def shaped(pattern: str, description: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def is_remote(info: ValidationInfo) -> bool:
+    """The manifest comes from someone who has no business with the controller's own files and variables."""
+    return bool((info.context or {}).get("remote"))
+
+
 def beside_manifest(path: str, info: ValidationInfo) -> str:
+    if is_remote(info):
+        upload = "`kubectl create configmap NAME --from-file=PATH`, and name it as `configMap: NAME`"
+        raise ValueError(f"a cluster cannot see local paths. Upload an input with {upload}, or use git or content")
     return os.path.abspath(os.path.join((info.context or {}).get("folder", ""), os.path.expanduser(path)))
 
 
@@ -127,13 +157,15 @@ class SecretKeyRef(Spec):
 class SecretRef(Spec):
     """Where a secret is kept. Manifests and the record hold only this."""
 
+    one_of = ("env", "file", "secret_key_ref")
     env: Variable | None = None
     file: HostPath | None = None
     secret_key_ref: SecretKeyRef | None = None
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        self.exactly_one("env", "file", "secret_key_ref")
+    def _own_secret(self, info: ValidationInfo) -> Self:
+        if self.env and is_remote(info):
+            raise ValueError("on a cluster a secret comes from secretKeyRef, not from env")
         return self
 
     def read(self) -> str:

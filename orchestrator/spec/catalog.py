@@ -1,12 +1,13 @@
 """Finds manifests by name: in the files given, then in the user's shared folder, then among the bundled ones."""
 
+import functools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, cast
 
-from orchestrator.errors import InvalidInput
+from orchestrator.errors import InvalidInput, NotFound
 from orchestrator.locations import bundled, home
 from orchestrator.spec.base import Json, Manifest, suggestion
 from orchestrator.spec.load import M, Sourced, from_options, load, load_skill
@@ -23,13 +24,21 @@ class ResolvedPolicy:
     name: str
     spec: PolicySpec
     chain: list[Sourced[Policy]]
+    source: str = ""
+    restricts_execs: bool = False
+    """By rules of the user's own. The bundled ones only repeat what the walls hold."""
+
+
+@functools.cache
+def bundled_policies() -> list[Sourced[Manifest]]:
+    return load(bundled("policies"))
 
 
 def named(entries: list[Sourced[M]], kind: type[M], name: str) -> Sourced[M]:
     for entry in entries:
         if entry.manifest.name == name:
             return entry
-    raise InvalidInput(f"no {kind.__name__} is named {name!r}; {suggestion(name, (e.manifest.name for e in entries))}")
+    raise NotFound(f"no {kind.__name__} is named {name!r}; {suggestion(name, (e.manifest.name for e in entries))}")
 
 
 class Catalog:
@@ -43,7 +52,7 @@ class Catalog:
                 kind, name = entry.manifest.kind, entry.manifest.name
                 raise InvalidInput(f"{entry.source}: the {kind} {name!r} is defined differently at {first.source}")
         shared = home() / "manifests"
-        self.layers = [self.given, load(shared) if shared.is_dir() else [], load(bundled("policies"))]
+        self.layers = [self.given, load(shared) if shared.is_dir() else [], bundled_policies()]
 
     @classmethod
     def of_files(cls, paths: Iterable[Path], model_name: str | None = None) -> Self:
@@ -94,10 +103,10 @@ class Catalog:
         versions = {entry.manifest.spec.version: entry for entry in reversed(found)}
         if not versions:
             known = {*(folder.name for folder in folders), *(entry.manifest.spec.name for entry in self.visible(Skill))}
-            raise InvalidInput(f"no skill is named {name!r}; {suggestion(name, sorted(known))}")
+            raise NotFound(f"no skill is named {name!r}; {suggestion(name, sorted(known))}")
         if version in versions or (not version and len(versions) == 1):
             return versions[version or next(iter(versions))]
-        raise InvalidInput(
+        raise NotFound(
             f"the skill {reference} is not one version that is here: {', '.join(f'{name}@{v}' for v in versions)}"
         )
 
@@ -114,7 +123,9 @@ class Catalog:
         spec = chain[-1].manifest.spec
         for child in reversed(chain[:-1]):
             spec = inherit(spec, child.manifest.spec)
-        return ResolvedPolicy(name, spec.changed(extends=None), chain)
+        own = [rule for entry in chain if entry not in self.layers[-1] for rule in entry.manifest.spec.rules]
+        restricts_execs = any(rule.nested and rule.decision != "allow" and not rule.tool for rule in own)
+        return ResolvedPolicy(name, spec.changed(extends=None), chain, chain[0].source, restricts_execs)
 
     def main_policy(self, origin: str) -> ResolvedPolicy:
         """The one given policy that no other given one extends."""

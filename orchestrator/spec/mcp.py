@@ -12,6 +12,7 @@ from orchestrator.spec.units import Duration
 
 
 class McpServerSpec(Endpoint):
+    one_of = ("url", "command")
     url: Url | None = Field(None, description="A streamable HTTP server.")
     command: list[Text] | None = Field(None, min_length=1, description="A stdio server, run in a sandbox of its own.")
     sandbox: SandboxSpec = Field(default_factory=lambda: SandboxSpec())
@@ -24,7 +25,6 @@ class McpServerSpec(Endpoint):
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
-        self.exactly_one("url", "command")
         if self.command:
             misplaced = self.model_fields_set & Endpoint.model_fields.keys()
         else:
@@ -35,5 +35,7 @@ class McpServerSpec(Endpoint):
 
 
 class McpServer(Manifest):
+    """A server of tools that Runs can name."""
+
     kind: Literal["McpServer"]
     spec: McpServerSpec

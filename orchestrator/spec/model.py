@@ -32,16 +32,13 @@ class Endpoint(Spec):
 
 
 class Replay(Spec):
+    one_of = ("run", "file")
     run: Filled | None = Field(None, description="A Run in the record, by name or id.")
     file: HostPath | None = Field(None, description="Events as `orchestrator events RUN` prints them.")
 
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        self.exactly_one("run", "file")
-        return self
-
 
 class ModelSpec(Endpoint):
+    one_of = ("model", "replay")
     base_url: Url = "https://api.openai.com/v1"
     model: Filled | None = Field(None, description="The model's name at the endpoint.")
     replay: Replay | None = Field(None, description="Play back recorded replies, in place of a model.")
@@ -57,13 +54,14 @@ class ModelSpec(Endpoint):
     retries: int = Field(4, ge=0, le=20)
 
     @model_validator(mode="after")
-    def _live_or_replayed(self) -> Self:
-        self.exactly_one("model", "replay")
+    def _own_parameters(self) -> Self:
         if taken := self.parameters.keys() & {"model", "messages", "tools", "stream", "n", "response_format"}:
             raise ValueError(f"parameters cannot set {', '.join(sorted(taken))}")
         return self
 
 
 class Model(Manifest):
+    """A model at an OpenAI-compatible endpoint."""
+
     kind: Literal["Model"]
     spec: ModelSpec

@@ -192,5 +192,7 @@ def inherit(parent: Any, child: Any) -> Any:
 
 
 class Policy(Manifest):
+    """What a Run may do."""
+
     kind: Literal["Policy"]
     spec: PolicySpec

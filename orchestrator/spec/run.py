@@ -1,5 +1,6 @@
 """The Run manifest."""
 
+from base64 import b64decode, b64encode
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -19,7 +20,7 @@ from orchestrator.spec.base import (
     shaped,
 )
 from orchestrator.spec.skill import SkillReference
-from orchestrator.spec.units import Cores, Count, Duration, Size, format_size
+from orchestrator.spec.units import Cores, Count, Duration, Size, format_size, text_or_number
 
 Builtin = Literal["shell", "read_file", "write_file", "edit_file"]
 Program = Annotated[str, shaped(r"\*|[\w[][-\w.+]*", "a program's name, without a folder")]
@@ -86,8 +87,8 @@ class Resources(Spec):
 class SandboxSpec(Resources):
     image: Filled | None = Field(None, description="Default: orchestrator-sandbox:local.")
     env: dict[Variable, Text] = {}
-    user: Annotated[int, BeforeValidator(lambda user: 0 if user == "root" else user)] = Field(
-        1000, ge=0, lt=2**31, description="The task's user id. 0 needs the policy's permission."
+    user: Annotated[int, BeforeValidator(lambda user: 0 if user == "root" else user), text_or_number(r"root|\d+")] = (
+        Field(1000, ge=0, lt=2**31, description="The task's user id. 0 needs the policy's permission.")
     )
     workdir: Annotated[str, shaped(r"/[^\0\n]*", "an absolute path")] = Field(
         WORKSPACE, description="Where commands start."
@@ -103,16 +104,20 @@ class GitSource(Spec):
 
 
 class Input(Spec):
+    one_of = ("from_", "content", "base64", "archive", "git", "config_map")
     from_: HostPath | None = Field(None, alias="from", description="A file or folder, relative to the manifest.")
     content: str | None = None
     archive: HostPath | None = Field(None, description="A tar or zip file to unpack.")
     git: GitSource | None = None
+    base64: Annotated[str, AfterValidator(lambda text: b64encode(b64decode(text)).decode())] | None = Field(
+        None, description="Content that is not text."
+    )
+    config_map: Filled | None = Field(None, description="On a cluster: a ConfigMap whose keys become files.")
     to: WorkspacePath = Field(".", description="Where it lands, relative to /workspace.")
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        self.exactly_one("from_", "content", "archive", "git")
-        if self.content is not None and self.into_folder:
+    def _has_a_name(self) -> Self:
+        if (self.content is not None or self.base64 is not None) and self.into_folder:
             raise ValueError("content needs `to`, the name of the file to write")
         return self
 
@@ -130,6 +135,7 @@ class Limits(Spec):
     command_time: Duration = Field(600, description="A command that runs longer is ended; the Run goes on.")
     command_output: Size = Field(64 * MIB, description="A command that prints more is ended; the Run goes on.")
     refusals: Count = Field(8, description="Refused calls in a row that stop an agent.")
+    checkpoint: Duration = Field(30, description="How often the outputs and the patch are saved meanwhile.")
     repeats: Count = Field(25, description="Calls in a row that only repeat an earlier call and its result.")
     execs: Count = Field(200_000, description="Programs started and connections tried, each of which is recorded.")
 
@@ -149,6 +155,7 @@ class CitationsCheck(Spec):
 
 
 class Check(Spec):
+    one_of = ("file", "command", "json_", "refusals", "citations")
     name: Filled | None = None
     file: WorkspacePath | None = Field(None, description="A file that matches this path or glob exists.")
     command: Filled | None = Field(None, description="The command exits with 0.")
@@ -162,8 +169,7 @@ class Check(Spec):
     in_place: bool = Field(False, description="Run the command in the task's own sandbox, with its servers still up.")
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        self.exactly_one("file", "command", "json_", "refusals", "citations")
+    def _coherent(self) -> Self:
         if not self.command and (self.in_place or self.inputs or self.timeout or self.reward):
             raise ValueError("inPlace, inputs, timeout and reward are only for a command")
         if self.in_place and self.inputs and not self.hidden:
@@ -197,6 +203,7 @@ class Routing(Spec):
 
 
 class RunSpec(Spec):
+    one_of = ("task", "script")
     task: Filled | None = Field(None, description="What the agent is to do.")
     script: list[Filled] | None = Field(None, min_length=1, description="Commands to run, in place of a task.")
     setup: list[Filled] = Field([], description="Commands that run first, with the policy's network.setup hosts open.")
@@ -212,11 +219,10 @@ class RunSpec(Spec):
     limits: Limits = Field(default_factory=lambda: Limits())
     checks: list[Check] = []
     review: Review = Field(default_factory=lambda: Review())
-
-    @model_validator(mode="after")
-    def _task_or_script(self) -> Self:
-        self.exactly_one("task", "script")
-        return self
+    cancel: bool = Field(False, description="On a cluster: set it to stop the Run and keep its work.")
+    ttl_after_finished: Duration | None = Field(
+        None, description="On a cluster: delete the object so long after its end."
+    )
 
     @property
     def goal(self) -> str:
@@ -229,6 +235,8 @@ class RunSpec(Spec):
 
 
 class Run(Manifest):
+    """One task or script, run once in a sandbox with a pinned model, policy, tools and limits."""
+
     kind: Literal["Run"]
     spec: RunSpec
 

@@ -82,6 +82,8 @@ class SkillSpec(Spec):
 
 
 class Skill(Manifest):
+    """Instructions and files for an agent, as `orchestrator skill pack` prints them."""
+
     kind: Literal["Skill"]
     spec: SkillSpec
 

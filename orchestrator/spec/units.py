@@ -59,12 +59,29 @@ def written(parse: Callable[[str], float]) -> BeforeValidator:
     return BeforeValidator(lambda value: parse(value.strip()) if isinstance(value, str) else value)
 
 
-AS_TEXT = WithJsonSchema({"x-kubernetes-int-or-string": True})
+def text_or_number(pattern: str) -> WithJsonSchema:
+    return WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": f"^({pattern})$"})
+
+
 Duration = Annotated[
-    float, Field(gt=0, le=366 * 86400), written(parse_duration), PlainSerializer(format_duration), AS_TEXT
+    float,
+    Field(gt=0, le=366 * 86400),
+    written(parse_duration),
+    PlainSerializer(format_duration),
+    text_or_number(r"[0-9.]+|([0-9.]+ ?(ms|[dhms]) ?)+"),
 ]
-Size = Annotated[int, Field(gt=0, lt=2**60), written(parse_size), PlainSerializer(format_size), AS_TEXT]
-Count = Annotated[int, Field(gt=0, lt=2**60), written(parse_count), AS_TEXT]
+Size = Annotated[
+    int,
+    Field(gt=0, lt=2**60),
+    written(parse_size),
+    PlainSerializer(format_size),
+    text_or_number("[0-9.]+ ?([KMGT]i?|k)?B?"),
+]
+Count = Annotated[int, Field(gt=0, lt=2**60), written(parse_count), text_or_number("[0-9][0-9._,e]*[kKM]?")]
 Cores = Annotated[
-    float, Field(ge=0.01, le=1024), written(parse_cores), PlainSerializer(lambda n: f"{round(n * 1000)}m"), AS_TEXT
+    float,
+    Field(ge=0.01, le=1024),
+    written(parse_cores),
+    PlainSerializer(lambda cores: f"{round(cores * 1000)}m"),
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),  # 0.5 is neither an integer nor text
 ]

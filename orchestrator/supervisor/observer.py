@@ -10,6 +10,7 @@ import os
 import re
 import select
 import stat
+from typing import TYPE_CHECKING
 
 from . import processes
 from .calls import PROCEED, Call
@@ -21,6 +22,9 @@ from .protocol import RUNTIME
 from .seccomp import NUMBERS
 from .selftest import PROBE_ANSWER, PROBE_PATH
 
+if TYPE_CHECKING:
+    from .protocol import Message
+
 RECORDED_ARGUMENT_BYTES = 2048
 
 
@@ -30,7 +34,7 @@ class Observer:
         self.identities = Identities(path.split(":"))
         self.is_watched = re.compile("|".join(map(fnmatch.translate, watched)) or "(?!)").match
         self.executable = None if execute is None else tuple(f"{f.rstrip('/')}/" for f in (*PROGRAMS, *execute))
-        self.held: dict[str, Call] = {}
+        self.held: dict[str, tuple[Call, Message]] = {}
         self.known: dict[int, int] = {}  # the start time of each process that has exec'd
         self.workers: set[int] = set()
         self.blind = False  # some kernels let no process read another's memory
@@ -92,9 +96,9 @@ class Observer:
             self.notices.add({**notice, "barred": f"the policy's files.execute does not cover {barred}"})
             call.answer(errno.EACCES)
         elif watched := [view for _, view in views if self.is_watched(view[0])]:
-            self.held[str(call.id)] = call
-            cwd = os.path.realpath(f"/proc/{call.pid}/cwd")
-            self.notices.add({**notice, "question": str(call.id), "views": watched, "cwd": cwd})
+            notice.update(question=str(call.id), views=watched, cwd=os.path.realpath(f"/proc/{call.pid}/cwd"))
+            self.held[str(call.id)] = call, notice
+            self.notices.add(notice)
         else:
             self.notices.add(notice, urgent=False)
             call.answer(PROCEED)
@@ -114,8 +118,8 @@ class Observer:
         return session
 
     def decide(self, question: str, allowed: bool) -> None:
-        if call := self.held.pop(question, None):
-            call.answer(PROCEED if allowed else errno.EACCES)
+        if held := self.held.pop(question, None):
+            held[0].answer(PROCEED if allowed else errno.EACCES)
 
 
 def requested(call: Call) -> tuple[str, str, list[str]]:

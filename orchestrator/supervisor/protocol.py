@@ -21,6 +21,8 @@ HEADER = struct.Struct(">II")
 MAX_FRAME = 32 * 2**20
 CHUNK = 2**20  # files travel, and are compared, in pieces of this size
 
+ALONE_SECONDS = 300  # for which a sandbox waits for a controller to come back
+
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
 DISK_FOLDERS = (WORKSPACE, "/tmp", HOME)

@@ -24,11 +24,13 @@ def copy(source: int, target: int) -> None:
 
 def relay() -> None:
     hide_memory()
+    hello = os.read(0, 2**18)  # For a warm pod it may be long in coming, and the supervisor would not wait.
     stream = _socket.socket(_socket.AF_UNIX)
     give_up = time.monotonic() + 30
     while stream.connect_ex(ADDRESS):
         if time.monotonic() > give_up:
             raise SystemExit("the supervisor does not listen")
         time.sleep(0.003)
+    stream.sendall(hello)
     _thread.start_new_thread(copy, (0, stream.fileno()))
     copy(stream.fileno(), 1)

@@ -27,6 +27,7 @@ MEMORY_CAPS = [f"{CGROUP}/memory.max", f"{CGROUP}/memory/memory.limit_in_bytes"]
 class Resources:
     def __init__(self, memory: int, disk: int, pids: int, ceiling: int) -> None:
         self.memory, self.disk, self.pids, self.ceiling = memory, disk, pids, ceiling
+        self.disks = {os.stat(folder).st_dev: folder for folder in DISK_FOLDERS}.values()  # They may be one.
         self.counters = [counter for counter in COUNTERS if os.path.exists(counter[1])]
 
     def held_by_cgroup(self) -> bool:
@@ -34,7 +35,7 @@ class Resources:
         return any(cap.isdigit() and int(cap) <= self.ceiling for cap in caps)
 
     def exceeded(self, task: dict[int, Process]) -> str | None:
-        if sum(map(disk_used, DISK_FOLDERS)) >= self.disk:
+        if sum(map(disk_used, self.disks)) >= self.disk:
             return "DiskLimit"
         if sum(process.threads for process in task.values()) > self.pids:
             return "ProcessLimit"

@@ -17,7 +17,14 @@ import sysconfig
 
 from .protocol import RUNTIME
 
-ALSO_NEEDED = ["runpy", "encodings.idna", "encodings.ascii", "encodings.latin_1", "importlib.machinery"]
+ALSO_NEEDED = [
+    "runpy",
+    "encodings.idna",
+    "encodings.ascii",
+    "encodings.latin_1",
+    "importlib.machinery",
+    "concurrent.futures.thread",
+]
 
 
 def copy_runtime(target: str) -> None:

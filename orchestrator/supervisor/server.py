@@ -9,12 +9,14 @@ import os
 import signal
 import socket
 from _blake2 import blake2b
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from . import files, kernel
+from .canary import Canary
 from .channels import Channels
 from .notices import Notices
-from .protocol import DISK_FOLDERS, HOME, SKILLS, Refused, encode, read_frame
+from .protocol import ALONE_SECONDS, DISK_FOLDERS, HOME, SKILLS, Refused, encode, read_frame
 from .relay import ADDRESS
 from .task import Task
 from .workspace import Workspace
@@ -22,7 +24,7 @@ from .workspace import Workspace
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
-ALONE_SECONDS = 60  # without a controller
+UNCLAIMED_SECONDS = 3600  # in a pool
 COLLECTION_SECONDS = 600  # after the deadline
 GIT_SETTINGS = """\
 [user]
@@ -38,7 +40,7 @@ autoDetach = false
 class Supervisor:
     task: Task
 
-    def __init__(self, secret_digest: str) -> None:
+    def __init__(self, secret_digest: str, canary: str) -> None:
         self.secret_digest = secret_digest
         self.loop = asyncio.get_running_loop()
         self.notices = Notices()
@@ -46,8 +48,15 @@ class Supervisor:
         self.epoch = 0
         self.writer: asyncio.StreamWriter | None = None
         self.replies: dict[int, bytes | asyncio.Task[None]] = {}
-        self.abandoned = self.loop.call_later(ALONE_SECONDS, os._exit, 0)
+        self.unheard: dict[int, list[Message]] = {}  # the notices in replies that are not acknowledged yet
+        self.last_effect: tuple[str, asyncio.Future[Frame]] | None = None
+        self.canary = Canary(canary, self.on_breach)
+        self.abandoned = self.loop.call_later(UNCLAIMED_SECONDS if canary else 60, os._exit, 0)
         self.deadline: list[asyncio.TimerHandle] = []
+
+    def on_breach(self) -> None:
+        if hasattr(self, "task"):
+            self.task.stop("ProtectionMissing")
 
     async def on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, ValueError, asyncio.TimeoutError):
@@ -70,6 +79,7 @@ class Supervisor:
     def on_request(self, request: Message, data: bytes) -> None:
         for done in request.get("done", ()):
             self.replies.pop(done, None)
+            self.unheard.pop(done, None)
         known = self.replies.get(request["id"])
         if known is None:
             self.replies[request["id"]] = self.loop.create_task(self.answer(request, data))
@@ -79,15 +89,41 @@ class Supervisor:
     async def answer(self, request: Message, data: bytes) -> None:
         reply: Message
         try:
-            reply, data = await getattr(self, "do_" + request["op"])(request, data) or ({}, b"")
+            reply, data = await self.perform(request, data) or ({}, b"")
         except Exception as error:
             reply, data = {"error": str(error) if isinstance(error, Refused) else repr(error)}, b""
             reply["full"] = getattr(error, "errno", 0) == errno.ENOSPC
         if self.notices.waiting:
-            reply["notices"] = self.notices.take()
+            self.unheard[request["id"]] = self.notices.take()
+            reply = {**reply, "notices": self.unheard[request["id"]]}
         frame = self.replies[request["id"]] = encode({**reply, "id": request["id"]}, data)
         if self.writer:
             self.writer.write(frame)
+
+    def perform(self, request: Message, data: bytes) -> Awaitable[Frame | None]:
+        """An effect has its call's id as its key. A new controller that asks for the same one gets the same result."""
+        operation: Callable[[Message, bytes], Awaitable[Frame]] = getattr(self, "do_" + request["op"])
+        if not (key := request.get("key")):
+            return operation(request, data)
+        if not self.last_effect or self.last_effect[0] != key:
+            self.last_effect = key, asyncio.ensure_future(operation(request, data))
+        return asyncio.shield(self.last_effect[1])
+
+    async def do_attach(self, request: Message, _: bytes) -> Frame:
+        """Forgets the last controller, and tells again what it may not have heard."""
+        for number in [number for number in self.replies if number != request["id"]]:
+            if isinstance(pending := self.replies.pop(number), asyncio.Task):
+                pending.cancel()
+        for number in list(self.channels.open):
+            self.channels.close(number)
+        missed = [notice for notices in self.unheard.values() for notice in notices] + self.notices.take()
+        self.unheard.clear()
+        self.canary.aim(request["canary"])
+        again = [n for n in missed if n["kind"] in ("exec", "connect") and "question" not in n]
+        again += [notice for _, notice in self.task.observer.held.values()]
+        for notice in again + [{"kind": "limit", "reason": self.task.stopped}] * bool(self.task.stopped):
+            self.notices.add(notice)
+        return {"cwd": self.task.cwd}, b""
 
     async def do_watch(self, *_: object) -> None:
         await self.notices.due.wait()
@@ -106,8 +142,12 @@ class Supervisor:
     async def do_confine(self, request: Message, _: bytes) -> Frame:
         with open(f"{HOME}/.gitconfig", "w") as file:
             file.write(GIT_SETTINGS)
+        if await self.canary.is_reachable():
+            return {"exposed": True}, b""
         self.task = Task(self.notices, request)
-        return await self.task.start(), b""
+        started = await self.task.start()
+        started["protections"]["noNetwork"] |= bool(self.canary.address)
+        return started, b""
 
     async def do_run(self, request: Message, _: bytes) -> Frame:
         if "stdio" not in request:
@@ -162,13 +202,13 @@ class Supervisor:
             return {"open": not probe.connect_ex(("127.0.0.1", request["port"]))}, b""
 
 
-async def listen(secret_digest: str, listener: socket.socket) -> None:
+async def listen(secret_digest: str, canary: str, listener: socket.socket) -> None:
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
-    server = await asyncio.start_server(Supervisor(secret_digest).on_connection, sock=listener, limit=2**20)
+    server = await asyncio.start_server(Supervisor(secret_digest, canary).on_connection, sock=listener, limit=2**20)
     await server.serve_forever()
 
 
-def serve(secret_digest: str, descriptor: str = "") -> None:
+def serve(secret_digest: str, descriptor: str = "", canary: str = "", _name: str = "") -> None:
     kernel.hide_memory()
     os.umask(0o022)
     # The kernel keeps from PID 1 every signal that it has no handler for, and reaps the children that it ignores.
@@ -177,4 +217,4 @@ def serve(secret_digest: str, descriptor: str = "") -> None:
     listener = socket.socket(fileno=int(descriptor)) if descriptor else socket.socket(socket.AF_UNIX)
     if not descriptor:
         listener.bind(ADDRESS)
-    asyncio.run(listen(secret_digest, listener))
+    asyncio.run(listen(secret_digest, canary, listener))

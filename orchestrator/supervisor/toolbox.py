@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .protocol import Message
 
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DECLARED = "ORCHESTRATOR_PROGRAMS"  # An image's own list, in a variable because a pod cannot see labels.
 STAGING = "/.toolbox"
 COREUTILS = """[ arch b2sum base32 base64 basename basenc cat chgrp chmod chown cksum comm cp csplit cut date dd df dir
 dirname du echo env expand expr factor false fmt fold groups head id install join link ln ls md5sum mkdir mkfifo mktemp
@@ -115,6 +116,7 @@ def plan(programs: list[str], path: str) -> Message:
 def fill(folders: dict[str, dict[str, str | None]]) -> None:
     for index, (folder, entries) in enumerate(folders.items()):
         copies: dict[int, str] = {}
+        os.makedirs(f"{STAGING}/{index}", exist_ok=True)
         for name, target in entries.items():
             source, staged = f"{folder}/{name}", f"{STAGING}/{index}/{name}"
             if target:
@@ -127,7 +129,9 @@ def fill(folders: dict[str, dict[str, str | None]]) -> None:
 
 
 def stage(command: str, programs: list[str]) -> None:
-    found = plan(programs, os.environ.get("PATH", ""))
+    declared = os.environ.get(DECLARED, "").split()
+    found = plan(declared if programs == ["--declared"] else programs, os.environ.get("PATH", ""))
     if command == "fill":
         fill(found["folders"])
-    print(json.dumps({**found, "folders": list(found["folders"])}))
+    else:
+        print(json.dumps({**found, "folders": list(found["folders"]), "env": dict(os.environ)}))

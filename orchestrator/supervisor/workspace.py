@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -126,12 +127,12 @@ class Workspace:
             fingerprint = fold(fingerprint, chunk)
         return fingerprint == before[3]
 
-    def changes(self, wanted: list[str]) -> Iterator[Message]:
+    def changes(self, wanted: list[str], live: bool) -> Iterator[Message]:
         """What differs from the inputs. `wanted` names by-products that the Run asks for all the same."""
         gone = set(self.baseline)
         byproducts = BYPRODUCTS - set(wanted)
         skipping = "\0"
-        for entry in walk():
+        for entry in walk(live):
             path, is_new = entry["path"], entry["path"] not in gone
             gone.discard(path)
             if path.startswith(skipping):
@@ -150,7 +151,9 @@ class Workspace:
     def export(self, request: Message) -> None:
         # Stale or planted bytecode must not stand in for the source that a check is meant to run.
         everything = (entry for entry in walk() if "__pycache__" not in entry["path"].split("/"))
-        self.exporting = batches(self.changes(request["wanted"]) if request["changes"] else everything, request["room"])
+        self.exporting = batches(
+            self.changes(request["wanted"], request["live"]) if request["changes"] else everything, request["room"]
+        )
 
     def next_batch(self) -> Frame:
         return next(self.exporting, ({"entries": []}, b""))
@@ -172,22 +175,23 @@ def write(entry: Message, chunk: bytes) -> None:
             os.utime(descriptor, (entry["mtime"], entry["mtime"]))
 
 
-def walk() -> Iterator[Message]:
-    """Depth first, each folder before what it holds."""
-    unlock(WORKSPACE, os.stat(WORKSPACE).st_mode, 0o700)
+def walk(live: bool = False) -> Iterator[Message]:
+    """Depth first, each folder before what it holds. While the task runs, its permissions are left alone."""
+    open_up = (lambda *_: None) if live else unlock
+    open_up(WORKSPACE, os.stat(WORKSPACE).st_mode, 0o700)
     pending = sorted(os.listdir(WORKSPACE), reverse=True)
     while pending:
         entry: Message = {"path": (path := pending.pop()), "kind": "other"}
         with contextlib.suppress(OSError):  # gone, or too deep to name
             details = os.lstat(full(path))
             if stat.S_ISDIR(details.st_mode):
-                unlock(full(path), details.st_mode, 0o500)
+                open_up(full(path), details.st_mode, 0o500)
                 pending += [f"{path}/{name}" for name in sorted(os.listdir(full(path)), reverse=True)]
                 entry["kind"] = "dir"
             elif stat.S_ISLNK(details.st_mode):
                 entry.update(target=os.readlink(full(path)), kind="link")
             elif stat.S_ISREG(details.st_mode):
-                unlock(full(path), details.st_mode, 0o400)
+                open_up(full(path), details.st_mode, 0o400)
                 entry.update(kind="file", mode=details.st_mode & 0o777, size=details.st_size, mtime=details.st_mtime)
         yield entry
 
@@ -201,7 +205,9 @@ def batches(entries: Iterator[Message], room: int) -> Iterator[Frame]:
             entry = {"path": entry["path"], "kind": "oversized"}
         room -= entry.get("size", 0)
         offset = 0
-        for chunk in chunks(full(entry["path"])) if entry.get("size") else [b""]:
+        for chunk in (
+            itertools.islice(chunks(full(entry["path"])), -(-entry["size"] // CHUNK)) if entry.get("size") else [b""]
+        ):
             batch.append({**entry, "offset": offset, "length": len(chunk)})
             data += chunk
             offset += len(chunk)

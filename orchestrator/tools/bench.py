@@ -8,6 +8,7 @@ from functools import partial
 
 from orchestrator.gate.gate import Call, Origin
 from orchestrator.record.events import UNKNOWN_TOOL, ToolCall, ToolReturned
+from orchestrator.record.past import Past
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.base import Json
 from orchestrator.supervisor.output import SHOWN_WHOLE
@@ -15,6 +16,7 @@ from orchestrator.tools.monitor import Monitor, read_script
 from orchestrator.tools.tool import BadCall, Forbidden, Result, Tool
 
 MAX_ARGUMENT_DEPTH = 32
+UNKNOWN_OUTCOME = "Error: the controller was replaced during this call. It may or may not have taken effect."
 
 
 def parse_arguments(text: str) -> Json:
@@ -44,6 +46,8 @@ class Bench:
     def __init__(self, sandbox: Sandbox, monitor: Monitor) -> None:
         self.sandbox, self.monitor = sandbox, monitor
         self.gate, self.recorder = monitor.gate, monitor.recorder
+        self.past = Past()
+        """A call that is in it is not made again."""
         self.shown = SHOWN_WHOLE
         """How much of one result the model gets, in bytes."""
         self.offered: dict[str, Tool] = {}
@@ -64,6 +68,14 @@ class Bench:
         return await self.use(tool, arguments, request.id, "agent")
 
     async def use(self, tool: Tool, arguments: Json, call_id: str, origin: Origin, cwd: str | None = None) -> Result:
+        if done := self.recorded(call_id):
+            return done
+        if (decided := self.past.decided.get(call_id)) and decided.allowed:
+            return (
+                await self.make(tool, decided.arguments, call_id)
+                if "/" not in tool.name
+                else self.returned(call_id, tool.name, Result(UNKNOWN_OUTCOME, failed=True), 0)
+            )
         call = Call(call_id, tool.name, arguments, origin, cwd or self.sandbox.cwd)
         try:
             call = replace(call, arguments=await tool.prepare(arguments))
@@ -74,9 +86,20 @@ class Bench:
         outcome = await self.gate.admit(call, partial(read_script, self.sandbox, self.recorder))
         if not outcome.allowed:
             return self.refusal(call, outcome.reason, outcome.by)
+        return await self.make(tool, call.arguments, call_id)
+
+    def recorded(self, call_id: str) -> Result | None:
+        if not (event := self.past.returned.get(call_id)):
+            return None
+        return Result(
+            event.output, event.failed, event.exit_code, refused=call_id in self.past.decided and not event.ran
+        )
+
+    async def make(self, tool: Tool, arguments: Json, call_id: str) -> Result:
         self.monitor.begin(call_id)
-        started = time.monotonic()
-        result = await tool.run(call.arguments)
+        self.sandbox.key, started = call_id, time.monotonic()
+        result = await tool.run(arguments)
+        self.sandbox.key = None
         if notes := self.monitor.take_notes():
             result = replace(result, text="\n".join([result.text.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
         return self.returned(call_id, tool.name, result, time.monotonic() - started)

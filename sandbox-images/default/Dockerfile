@@ -8,4 +8,4 @@ RUN apt-get update \
 RUN useradd --uid 1000 --home-dir /home/agent --shell /bin/bash agent \
     && mkdir -p /workspace /home/agent /run/orchestrator /.orchestrator
 # What a Run gets when it names no programs. curl is installed, but must be asked for.
-LABEL dev.orchestrator.programs="python3 pip pytest git rg jq make gcc"
+ENV ORCHESTRATOR_PROGRAMS="python3 pip pytest git rg jq make gcc"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.controller.controller import Controller
+from orchestrator.controller.controller import LocalController
 from orchestrator.controller.plan import Planner
 from orchestrator.locations import home
 from orchestrator.record.store import Store
@@ -101,7 +101,7 @@ class Project:
 
         async def execute():
             listeners = [lambda entry: during(controller, entry)] if during else []
-            async with Controller(self.store, backend, 8, listeners) as controller:
+            async with LocalController(self.store, backend, 8, listeners) as controller:
                 return await asyncio.gather(*(controller.submit(plan, self.folder / "results") for plan in plans))
 
         return Outcome(self.store, asyncio.run(execute())[0].id)

@@ -2,18 +2,28 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Collection
 from typing import Self
 
 from orchestrator.errors import Stop
-from orchestrator.sandbox.backend import DEFAULT_IMAGE, SHARED_MEMORY, SPARE_PIDS, Blueprint, Image, Say, Streams
+from orchestrator.sandbox.backend import (
+    DEFAULT_IMAGE,
+    SHARED_MEMORY,
+    SPARE_PIDS,
+    SUPERVISOR,
+    Address,
+    Blueprint,
+    Image,
+    Say,
+    Streams,
+)
 from orchestrator.sandbox.docker import images
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
-from orchestrator.sandbox.docker.volumes import CLEAN_ENV, SUPERVISOR, Volumes, mount
+from orchestrator.sandbox.docker.volumes import ENV, Volumes, mount
 from orchestrator.spec.base import Json
 from orchestrator.spec.run import SandboxSpec, Service
 from orchestrator.spec.units import format_size
+from orchestrator.supervisor.toolbox import DECLARED
 
 # What package managers and the entry scripts of database images need in order to own files and change user.
 OWNER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "KILL"]
@@ -21,7 +31,7 @@ LAYER_WATCH_SECONDS = 2
 
 
 class DockerBackend:
-    name = "docker"
+    name, canary = "docker", ""
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.volumes = engine, Volumes(engine)
@@ -44,8 +54,9 @@ class DockerBackend:
         engine, volumes, name = self.engine, self.volumes, spec.image or DEFAULT_IMAGE
         image = await images.obtain(engine, name, say)
         config = image["Config"] or {}
+        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         if programs is None:
-            programs = (config.get("Labels") or {}).get(f"{LABEL}.programs", "").split()
+            programs = env.get(DECLARED, "").split()
         if not (runtime := await engine.call(volumes.find, "runtime")):
             ours = await images.obtain(engine, DEFAULT_IMAGE, say)
             runtime = await engine.see_through(volumes.stage_runtime, ours["Id"])
@@ -62,34 +73,34 @@ class DockerBackend:
             "masks": [*toolbox["masks"], *(config.get("Volumes") or ())],
             "services": {s.image: (await images.obtain(engine, s.image, say)) for s in spec.services},
         }
-        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         return Image(name, image["Id"], programs, env, layout)
 
-    def instance(self, blueprint: Blueprint) -> "Container":
-        return Container(self.engine, blueprint)
+    def instance(self, blueprint: Blueprint, address: Address | None = None) -> "Container":
+        return Container(self.engine, blueprint, address)
 
-    async def sweep(self, run_ids: Collection[str]) -> None:
+    async def sweep(self, run_ids: Collection[str], spare: Address | None = None) -> None:
         for found in await self.engine.call(self.engine.api.containers, all=True, filters={"label": f"{LABEL}.run"}):
-            if found["Labels"][f"{LABEL}.run"] in run_ids:
+            if found["Labels"][f"{LABEL}.run"] in run_ids and not (
+                spare and found["Names"][0].startswith(f"/{spare.name}")
+            ):
                 await self.engine.call(self.engine.remove, found["Id"])
 
 
 class Container:
-    was_started = False
-
-    def __init__(self, engine: Engine, blueprint: Blueprint) -> None:
+    def __init__(self, engine: Engine, blueprint: Blueprint, address: Address | None) -> None:
         self.engine, self.blueprint, self.spec = engine, blueprint, blueprint.spec
-        self.name = f"orchestrator-{blueprint.run_id}-{secrets.token_hex(3)}"
+        self.address, self.was_started = address or Address.new(blueprint.run_id), bool(address)
+        self.name = self.address.name
         self.services = {service.name: f"{self.name}-{service.name}" for service in self.spec.services}
         self.rlimits: dict[str, int] = {}
         self.errors = bytearray()
 
-    async def start(self, secret_digest: str) -> None:
+    async def start(self) -> None:
         def start_all() -> None:
             image, files = self.blueprint.image.digest, self.blueprint.skills
             skills = Volumes(self.engine).skills(image, files) if files else {}
             configs = {self.services[service.name]: self.service_config(service) for service in self.spec.services}
-            for name, config in {self.name: self.config(secret_digest, skills), **configs}.items():
+            for name, config in {self.name: self.config(skills), **configs}.items():
                 self.engine.create(name, {**config, "Labels": {f"{LABEL}.run": self.blueprint.run_id}})
                 self.engine.api.start(name)
 
@@ -102,7 +113,7 @@ class Container:
         limits = {"Memory": memory, "MemorySwap": memory, "PidsLimit": pids, "ShmSize": SHARED_MEMORY, **cpu}
         return {**HARDENED, **limits, "Runtime": self.spec.runtime_class_name or "", "IpcMode": "private"}
 
-    def config(self, secret_digest: str, skills: dict[str, str]) -> Json:
+    def config(self, skills: dict[str, str]) -> Json:
         spec, layout = self.spec, self.blueprint.image.layout
         owned = f"exec,nosuid,nodev,uid={spec.user},gid={spec.user}"
         scratch = {folder: f"{owned},size={size}" for folder, size in self.blueprint.scratch_sizes.items()}
@@ -120,11 +131,11 @@ class Container:
         }
         return {
             "Image": self.blueprint.image.digest,
-            "Entrypoint": [*SUPERVISOR, "serve", secret_digest],
+            "Entrypoint": [*SUPERVISOR, "serve", self.address.digest],
             "User": f"{spec.user}:{spec.user}",
             "WorkingDir": "/",
             "Hostname": "localhost",
-            "Env": CLEAN_ENV,
+            "Env": ENV,
             "HostConfig": host,
         }
 

@@ -11,16 +11,13 @@ import tarfile
 from collections.abc import Callable
 
 from orchestrator.errors import Stop
-from orchestrator.sandbox.backend import Files, require_programs, supervisor_sources
+from orchestrator.sandbox.backend import CLEAN_ENV, SUPERVISOR, Files, require_programs, supervisor_sources
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.spec.base import Json, sha256
 from orchestrator.supervisor.protocol import RUNTIME, SKILLS
 from orchestrator.supervisor.toolbox import STAGING
 
-LIBRARIES = f"{RUNTIME}/lib"
-SUPERVISOR = [f"{LIBRARIES}/ld.so", "--library-path", LIBRARIES, f"{RUNTIME}/bin/python", "-ISm", "supervisor"]
-# The image's variables are for the task; these would reach into the supervisor.
-CLEAN_ENV = ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"]
+ENV = [f"{name}={value}" for name, value in CLEAN_ENV.items()]
 
 
 def mount(volume: str, target: str, read_only: bool = True) -> Json:
@@ -104,7 +101,7 @@ class Volumes:
     def run(self, image: str, command: list[str], mounts: list[Json], before: Callable[[str], object] = str) -> bytes:
         name = f"orchestrator-staging-{secrets.token_hex(6)}"
         host = {**HARDENED, "ReadonlyRootfs": True, "Mounts": mounts, "LogConfig": {"Type": "json-file"}}
-        config = {"Image": image, "Entrypoint": command, "User": "0", "WorkingDir": "/", "Env": CLEAN_ENV}
+        config = {"Image": image, "Entrypoint": command, "User": "0", "WorkingDir": "/", "Env": ENV}
         try:
             self.engine.create(name, {**config, "HostConfig": {**host, "Memory": 2**29, "PidsLimit": 64}})
             before(name)

@@ -89,7 +89,7 @@ class Egress:
             self.report(host, port, refusal.status == 502, str(refusal), None, summary)
             raise
         self.report(host, port, True, "", addresses[0] if addresses else None, summary)
-        self.recorder.flush()
+        await self.recorder.commit()
         closed = ConnectionClosed(host=host, port=port, sent=0, received=0)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):

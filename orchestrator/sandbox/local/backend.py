@@ -7,7 +7,6 @@ import glob
 import io
 import json
 import os
-import secrets
 import shutil
 import signal
 import socket
@@ -23,6 +22,7 @@ from orchestrator.sandbox.backend import (
     DEFAULT_IMAGE,
     SHARED_MEMORY,
     SPARE_PIDS,
+    Address,
     Blueprint,
     Image,
     Say,
@@ -33,7 +33,7 @@ from orchestrator.sandbox.backend import (
 from orchestrator.sandbox.local import cgroups
 from orchestrator.spec.base import Json, sha256
 from orchestrator.spec.run import SandboxSpec
-from orchestrator.supervisor import toolbox
+from orchestrator.supervisor import processes, toolbox
 from orchestrator.supervisor.landlock import PROGRAMS
 from orchestrator.supervisor.protocol import RUNTIME, SKILLS
 
@@ -55,7 +55,7 @@ def supervisor_zip() -> bytes:
 
 
 class LocalBackend:
-    name = "local"
+    name, canary = "local", ""
 
     def __init__(self) -> None:
         if sys.platform != "linux":
@@ -78,15 +78,38 @@ class LocalBackend:
             self.prepared[key] = stage(programs)
         return self.prepared[key]
 
-    def instance(self, blueprint: Blueprint) -> "Bubble":
-        return Bubble(blueprint, self.cgroup_parents)
+    def instance(self, blueprint: Blueprint, address: Address | None = None) -> "Bubble":
+        return Bubble(blueprint, self.cgroup_parents, address)
 
-    async def sweep(self, run_ids: Collection[str]) -> None:
-        """The processes died with their controller, and only empty cgroups stay."""
+    async def sweep(self, run_ids: Collection[str], spare: Address | None = None) -> None:
+        for run_id in run_ids:
+            await kill_supervisors(f"orchestrator-{run_id}-", spare.name if spare else None)
         for parent in self.cgroup_parents.values():
             for folder in (found for run_id in run_ids for found in parent.glob(f"orchestrator-{run_id}-*")):
                 with contextlib.suppress(OSError):
                     folder.rmdir()
+
+
+def supervisors(prefix: str) -> dict[int, str]:
+    """Our processes by the name that ends their command line: bubblewrap's, and the supervisor under it."""
+    found, user = {}, os.getuid() or NOBODY
+    for pid in processes.pids():
+        with contextlib.suppress(OSError):
+            *command, name, _ = ["", *os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")]
+            if (
+                name.startswith(prefix)
+                and f"{RUNTIME}/python" in command
+                and f"\nUid:\t{user}\t" in Path(f"/proc/{pid}/status").read_text()
+            ):
+                found[pid] = name
+    return found
+
+
+async def kill_supervisors(prefix: str, spared: str | None = None) -> None:
+    while doomed := [pid for pid, name in supervisors(prefix).items() if name != spared]:
+        for pid in doomed:
+            processes.send(pid, signal.SIGKILL)
+        await asyncio.sleep(0.01)
 
 
 def stage(programs: list[str] | None) -> Image:
@@ -121,13 +144,14 @@ class Bubble:
     process: subprocess.Popen[bytes] | None = None
     supervisor: int | None = None
 
-    def __init__(self, blueprint: Blueprint, cgroup_parents: dict[str, Path]) -> None:
+    def __init__(self, blueprint: Blueprint, cgroup_parents: dict[str, Path], address: Address | None) -> None:
         self.blueprint = blueprint
-        self.name = f"orchestrator-{blueprint.run_id}-{secrets.token_hex(8)}"
+        self.address, self.is_adopted = address or Address.new(blueprint.run_id), bool(address)
+        self.name = self.address.name
         self.cgroup = cgroups.Cgroup(self.name, cgroup_parents)
         self.rlimits: dict[str, int] = {}
 
-    async def start(self, secret_digest: str) -> None:
+    async def start(self) -> None:
         spec = self.blueprint.spec
         try:
             self.cgroup.create(self.blueprint.memory_ceiling, spec.pids + SPARE_PIDS, spec.cpu)
@@ -139,7 +163,7 @@ class Bubble:
         info, their_info = socket.socketpair()
         with info:
             with their_info:
-                self.launch(secret_digest, their_info.fileno())
+                self.launch(their_info.fileno())
             info.setblocking(False)
             text = b""
             while not text.rstrip().endswith(b"}") and (more := await asyncio.get_running_loop().sock_recv(info, 4096)):
@@ -149,7 +173,7 @@ class Bubble:
             # The supervisor starts nothing until it is told to, so it is not too late for this.
             await asyncio.to_thread(self.cgroup.add, pid)
 
-    def launch(self, secret_digest: str, info: int) -> None:
+    def launch(self, info: int) -> None:
         user = self.blueprint.spec.user
         files = {
             f"{RUNTIME}/supervisor.zip": supervisor_zip(),
@@ -175,12 +199,21 @@ class Bubble:
             command = [
                 shutil.which("bwrap") or "bwrap",
                 *("--unshare-all", "--unshare-user", "--disable-userns", "--uid", str(user), "--gid", str(user)),
-                *("--cap-drop", "ALL", "--as-pid-1", "--die-with-parent", "--new-session", "--hostname", "localhost"),
+                *("--cap-drop", "ALL", "--as-pid-1", "--new-session", "--hostname", "localhost"),
                 *("--info-fd", str(info), "--proc", "/proc", "--dev", "/dev", *mounts),
                 *("--ro-bind", os.path.realpath(SYSTEM_PYTHON), f"{RUNTIME}/python"),
                 *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
                 *("--setenv", "PYTHONPATH", f"{RUNTIME}/supervisor.zip", "--setenv", "PYTHONUTF8", "1"),
-                *(f"{RUNTIME}/python", "-SBm", "supervisor", "serve", secret_digest, str(listener.fileno())),
+                *(
+                    f"{RUNTIME}/python",
+                    "-SBm",
+                    "supervisor",
+                    "serve",
+                    self.address.digest,
+                    str(listener.fileno()),
+                    "",
+                    self.name,
+                ),
             ]
             # Started by root, bubblewrap would make the task the host's root.
             identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
@@ -197,7 +230,8 @@ class Bubble:
             )
 
     async def connect(self) -> Streams:
-        if not self.process or self.process.poll() is not None:  # Its socket's name is then free for anyone to take.
+        is_alive = self.process.poll() is None if self.process else supervisors(self.name)
+        if not is_alive:  # Its socket's name is then free for anyone to take.
             raise ConnectionError
         return await asyncio.open_unix_connection(f"\0{self.name}", limit=2**20)
 
@@ -206,8 +240,8 @@ class Bubble:
 
     async def diagnose(self, service: str | None = None) -> str:
         await self.end()
-        assert self.process
-        assert self.process.stderr
+        if not (self.process and self.process.stderr):
+            return "its supervisor has ended"
         os.set_blocking(self.process.stderr.fileno(), False)
         errors = (self.process.stderr.read(2000) or b"").decode(errors="replace").strip()
         if "bwrap" in errors:
@@ -216,7 +250,9 @@ class Bubble:
 
     async def end(self) -> None:
         """When PID 1 dies the kernel kills the rest of its namespace, and then bubblewrap exits."""
-        if self.process:
+        if self.is_adopted:
+            await kill_supervisors(self.name)
+        elif self.process:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.supervisor, signal.SIGKILL) if self.supervisor else self.process.kill()
             while self.process.poll() is None:

@@ -1,7 +1,7 @@
 """Create the record."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Integer, String, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, String, Text
 
 revision = "0001"
 down_revision = None
@@ -26,6 +26,22 @@ def upgrade() -> None:
         Column("phase", String, nullable=False, index=True),
         Column("status", Text, nullable=False),
         Column("seal", Text),
+        Column("handle", Text),
+        Column("epoch", Integer, nullable=False),
+        Column("namespace", String, nullable=False),
+        Column("slot", Integer),
+        Column("created", Double, nullable=False),
+        Column("tokens", BigInteger, nullable=False),
+        Column("cost", Double, nullable=False),
+    )
+    op.create_index("runs_by_slot", "runs", ["namespace", "slot"], unique=True)
+    op.create_index("runs_by_age", "runs", ["namespace", "created"])
+    op.create_table(
+        "results",
+        Column("run_id", String, primary_key=True),
+        Column("name", String, primary_key=True),
+        Column("piece", Integer, primary_key=True),
+        Column("data", LargeBinary, nullable=False),
     )
     op.create_table(
         "labels",

@@ -1,0 +1,79 @@
+"""Keeps a Run's work safe: at intervals while it goes on, and at its end."""
+
+import asyncio
+import contextlib
+import copy
+from pathlib import Path
+
+from orchestrator.agent.account import Account
+from orchestrator.agent.work import Work
+from orchestrator.controller.results import Results
+from orchestrator.errors import Stop
+from orchestrator.record.events import ResultsSaved
+from orchestrator.record.recorder import Recorder, patiently
+from orchestrator.sandbox.sandbox import Sandbox
+from orchestrator.spec.run import RunSpec
+
+COLLECTION_SECONDS = 300
+
+
+class Keeper:
+    def __init__(
+        self, folder: Path, spec: RunSpec, work: Work, recorder: Recorder, in_store: bool, saved: ResultsSaved | None
+    ):
+        self.folder, self.spec, self.work, self.recorder = folder, spec, work, recorder
+        self.in_store, self.saved = in_store, saved
+        self.writing = asyncio.Lock()
+
+    async def keep_saving(self, sandbox: Sandbox, account: Account) -> None:
+        seen = None
+        while True:
+            await asyncio.sleep(self.spec.limits.checkpoint)
+            if seen == (state := (sandbox.calls, sandbox.is_busy)) and not sandbox.is_busy:
+                continue
+            # Files change under it, so an attempt may fail. The verified work is never touched.
+            with contextlib.suppress(Stop), await sandbox.changes(self.work.wanted, live=True) as changes:
+                (draft := copy.copy(self.work)).take(changes)
+                await self.write(self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}"), draft)
+                seen = state
+
+    async def collect(self, sandbox: Sandbox, restore: bool) -> None:
+        self.work.is_collected = False
+        try:
+            async with asyncio.timeout(COLLECTION_SECONDS):
+                await sandbox.end_processes()
+                await self.work.collect(sandbox, self.recorder, restore)
+        except (Stop, TimeoutError) as problem:
+            self.recorder.note(
+                f"the latest changes could not be fetched: {str(problem) or 'the sandbox does not answer'}"
+            )
+
+    async def write(self, report: str, work: Work | None) -> Results:
+        """Without work, only the report changes, and the last checkpoint's files stay."""
+        async with self.writing:
+            await self.recorder.commit()  # A controller that has lost the Run stops here.
+            results = Results(self.folder)
+            writing = asyncio.ensure_future(
+                asyncio.to_thread(results.save, report, work, self.saved, 2 * self.spec.sandbox.disk)
+            )
+            try:
+                saved = await asyncio.shield(writing)
+            finally:
+                await asyncio.wait([writing])  # A thread cannot be cancelled, and the next save must not meet it.
+            if self.in_store:
+                store, run_id = self.recorder.store, self.recorder.status.id
+                files = {name: self.folder / name for name in results.digests}
+                await patiently(lambda: store.put_results(run_id, self.recorder.epoch, files, keep=saved.digests))
+                saved = saved.model_copy(update={"folder": ""})
+            if saved != self.saved:
+                self.recorder.emit(saved)
+            self.saved = saved
+            return results
+
+    async def finish(self, report: str) -> list[str]:
+        """Returns what could not be saved."""
+        has_newer = self.work.is_collected or not self.saved
+        results = await self.write(report, self.work if has_newer else None)
+        for note in results.notes * self.work.is_collected:
+            self.recorder.note(note)
+        return results.errors

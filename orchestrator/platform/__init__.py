@@ -1,0 +1,1 @@
+"""The shared platform on Kubernetes: Run objects, tenants and replicas."""
