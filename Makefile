@@ -6,7 +6,8 @@ demo: install
 
 test:
 	@scripts/setup.sh test
-	.venv/bin/pytest -n 3 --dist worksteal
+	.venv/bin/pytest -n 3 --dist worksteal -m "not platform"
+	[ -z "$$TEST_KUBECONFIG$$CI" ] || .venv/bin/pytest -m platform
 
 install:
 	@scripts/setup.sh

@@ -51,13 +51,15 @@ spec:
     - {name: environment, decision: allow, program: env, args: []}
     - {name: sort, decision: allow, program: sort, without: ["-o*", "-[!-]*o*", "--o*", "--co*"]}
     - {name: uniq, decision: allow, program: uniq, without: ["[!-]*"]}
+    - {name: uniq, decision: allow, program: uniq, args: ["*"]}
+    - {name: syntax-check, decision: allow, programs: [bash, sh], args: ["-n", "[!-+]*"]}
     - {name: ripgrep, decision: allow, program: rg, without: ["--pre*", "--hostname-bin*"]}
     - {name: find, decision: allow, program: find, without: ["-delete", "-fprint*", "-fls"]}
     - {name: sed, decision: allow, program: sed, without: ["-i*", "-[!-]*i*", "--i*"]}
     - name: awk
       decision: allow
       program: "{awk,gawk,mawk}"
-      without: ["*system*", "*getline*", "*print*[|>]*", "*@*", "-[fiElWopd]*", "--*"]
+      without: ["*system*", "*getline*", "*print*[|>]*", "*@{load,include}*", "-[fiElWopd]*", "--*"]
     - {name: list-archive, decision: allow, program: tar, args: ["{t,-t}{,z,v,zv,vz}f", "*"]}
     - name: git-read
       decision: allow

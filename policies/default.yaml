@@ -57,8 +57,9 @@ spec:
     - {name: git-local-clone, decision: allow, program: git, args: [clone, "**"], within: [/workspace, /tmp], without: ["*:*", "-[!q]*"]}
     - name: build
       decision: allow
-      programs: [make, cmake, ctest, ninja, gcc, cc, g++, c++, clang, ar, ld, strip, rustc, javac, tsc, pytest, ruff, mypy]
+      programs: [make, cmake, ctest, ninja, gcc, cc, g++, c++, clang, ar, ld, strip, rustc, javac, tsc]
       without: [install, deploy, publish, release, upload, push]
+    - {name: test, decision: allow, programs: [pytest, ruff, mypy]}
     - {name: build, decision: allow, programs: [cargo, go], args: ["{build,test,check,vet,fmt,clippy,run}", "**"]}
     - {name: build, decision: allow, programs: [npm, pnpm, yarn], args: ["{test,ls}", "**"]}
     - {name: build, decision: allow, programs: [npm, pnpm, yarn], args: [run, "{test,build,lint}*", "**"]}
@@ -67,6 +68,7 @@ spec:
       program: "python{,3,3.*}"
       args: ["-m", "{pytest,unittest,doctest,venv,compileall,py_compile,json.tool,mypy,ruff,black,flake8,coverage}", "**"]
     - {name: pip-offline, decision: allow, program: "pip{,3}", args: ["{list,show,freeze,check}", "**"]}
+    - {name: pip-offline, decision: allow, program: "python{,3,3.*}", args: ["-m", pip, "{list,show,freeze,check}", "**"]}
     - {name: pip-offline, decision: allow, program: "pip{,3}", args: [install, --no-index, "**"], without: ["*:*"]}
     # The sandbox's walls bound what the workspace's own code can do, as they bound its tests.
     - name: run-workspace-code

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from orchestrator.errors import Stop
 from orchestrator.sandbox.choose import choose_backend
-from tests.support import images
+from tests.support import cluster, images
 from tests.support.project import Project
 from tests.support.servers import Model, Server
 
@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 
 @functools.cache
 def problem_with(backend):
+    if backend == "kubernetes":
+        return None if cluster.KUBECONFIG else "no cluster: TEST_KUBECONFIG is not set"
     try:
         asyncio.run(choose_backend(backend))
     except Stop as problem:
@@ -69,6 +71,13 @@ def project(tmp_path, model, monkeypatch):
 def each(request, project):
     """The project, once on each backend."""
     project.choose_backend = lambda: require(request.param)
+    return project
+
+
+@pytest.fixture
+def on_cluster(project):
+    require("kubernetes")
+    project.choose_backend = lambda: "kubernetes"
     return project
 
 

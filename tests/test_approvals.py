@@ -78,3 +78,8 @@ def test_a_prompt_on_a_terminal(project):
     os.close(ours)
     os.close(theirs)
     assert project.outcome().events("ResultsSaved")[0].changes == {"a": "added"}
+
+
+def test_a_question_from_the_background_stops_no_clock(project):
+    run = project.script("echo 'touch b' > s; sh s & sleep 0.3", "sleep 600", policy=ASK, limits={"time": "3s"})
+    assert run.end == "Stopped TimeLimit"

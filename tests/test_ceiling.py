@@ -82,3 +82,8 @@ def test_it_caps_images_of_services_too(project):
             sandbox={"services": [{"name": "a", "image": "other"}]},
             ceiling=ceiling(caps={"images": ["orchestrator-*"]}),
         )
+
+
+def test_the_users_shared_folder_cannot_replace_what_it_extends(project):
+    project.save("../home/manifests/lax.yaml", manifest("Policy", "default", **OPEN))
+    assert project.script("sudo ls", ceiling=ceiling(extends="default")).end == "Failed CommandRefused"

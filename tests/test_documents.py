@@ -65,7 +65,7 @@ def test_a_broken_or_explosive_document_ends_only_its_reading(project):
     assert project.model.results[1].startswith("Error")
 
 
-SOURCE = "The fee is EUR 1,500 a month,\nand travel is “unpaid”.\nsql = f'{name}'\n"
+SOURCE = "The fee is EUR 1,500 a month,\nand travel is “unpaid”.\nsql = f'{name}'\nSupport is not included.\n"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,13 @@ SOURCE = "The fee is EUR 1,500 a month,\nand travel is “unpaid”.\nsql = f'{n
         ('"The fee" [in/a.txt] and "backup is included for free".', "names no source"),
         ('"added by the agent" [in/a.txt]', "is not in"),
         ('"itself" [memo.md]', "not the path of an input"),
+        ('"The fee is EUR 1,500 a month" (in/a.txt)', None),
+        ('"Support is ... included" [in/a.txt]', "is not in"),
+        ("It says 'support is free' [in/a.txt]", "is not in"),
+        ("\u2018support is free\u2019 [in/a.txt]", "is not in"),
+        ('> Support is "free" for ever [in/a.txt]', "is not in"),
+        ('"Support is included" (in/a.txt)', "is not in"),
+        ('"The fee" [in/a.txt, section 99]', "is not in"),
         ("No quotations.", "it cites 0 passages and needs 1"),
     ],
 )

@@ -216,3 +216,16 @@ def test_export_as_atif(project):
     ]
     assert steps[2]["observation"]["results"][0] == {"source_call_id": "c1-0", "content": "a\n"}
     assert [decision["allowed"] for decision in steps[2]["extra"]["decisions"]] == [True, False]
+
+
+def test_a_task_whose_input_is_its_own_folder_resumes_and_hides_its_manifest(project):
+    project.model.script(shell("ls"))
+    command = [
+        "eval",
+        project.manifests(inputs=[{"from": "."}], checks=[{"command": "true"}]),
+        "--backend",
+        project.backend,
+    ]
+    project.cli(*command)
+    assert project.model.results == ["[exit 0]"]
+    assert "0 of 1 trials" in project.cli(*command).err

@@ -37,11 +37,55 @@ def test_every_bundled_policy_withholds_secrets(project, policy):
     assert "withheld by the policy: .env, .ssh, a/.env.local" in run.notes
 
 
-def test_a_secret_file_stays_out_under_a_new_name_too(project):
-    project.write(".env", "canary")
-    project.write("in/ok", "").with_name("link").symlink_to(project.folder / ".env")
-    run = project.script("cat link; ls", policy="default", inputs=[{"from": "in"}])
-    assert "canary" not in run.record
+@pytest.mark.parametrize(
+    "source", [{"from": ".env", "to": "settings"}, {"from": ".aws"}, {"from": ".aws/credentials"}, {"from": "link"}]
+)
+def test_a_secret_stays_out_under_any_name(project, source):
+    project.write(".aws/credentials", "canary")
+    project.write(".env", "canary").with_name("link").symlink_to(".env")
+    run = project.script("cat *", policy="default", inputs=[source])
+    assert (run.status.exit_code, run.outputs) == (2, [])
+    assert "the policy withholds the input" in run.status.message
+
+
+def test_a_submodules_history_is_examined_too(project):
+    git(project.write("lib/.env", "canary").parent, "git init -q; git add .env; git commit -qm a")
+    git(
+        project.write("top/a", "").parent,
+        "git init -q; git -c protocol.file.allow=always submodule -q add ../lib; git add a; git commit -qm a",
+    )
+    run = project.script("git -C lib show HEAD:.env", "git log --format=%s", policy="default", inputs=[{"from": "top"}])
+    assert ("canary" in run.record, run.outputs[1]) == (False, "a\n")
+
+
+def test_commits_on_another_branch_are_kept(project):
+    git(project.write("repo/a", "x\n").parent, "git init -qb main; git add a; git commit -qm a")
+    assert not (project.script("git branch idle", inputs=[{"from": "repo"}]).folder / "commits").exists()
+    run = project.script(
+        "git checkout -qb fix; echo fix >> a; git commit -qam fix; git checkout -q main", inputs=[{"from": "repo"}]
+    )
+    assert (run.text("changes.patch"), run.events("ResultsSaved")[0].changes) == ("", {})
+    assert git("repo", f"git fetch -q {run.folder}/commits/new.bundle fix; git show FETCH_HEAD:a") == "x\nfix"
+
+
+def test_the_patch_does_not_create_a_file_that_was_withheld(project):
+    project.write("in/.env", "OLD=1")
+    run = project.script("echo NEW=1 > .env; echo x > a", policy="default", inputs=[{"from": "in"}])
+    git("in", f"git apply {run.folder}/changes.patch")
+    assert run.text("withheld/.env") == "NEW=1\n"
+
+
+def test_a_server_that_hands_out_only_branches_gives_no_later_commit_away(project, monkeypatch):
+    commit = git(
+        project.write("repo/a", "first").parent, "git init -q; git add a; git commit -qm a; git rev-parse HEAD"
+    )
+    git("repo", "echo answer > a; git commit -qam later")
+    monkeypatch.setenv("GIT_CONFIG_PARAMETERS", "'protocol.version=0'")
+    run = project.script(
+        "git cat-file --batch-all-objects --batch | grep -ac answer; cat a",
+        inputs=[{"git": {"url": "repo", "commit": commit}}],
+    )
+    assert run.outputs == ["0\nfirst"]
 
 
 def test_a_history_that_holds_a_withheld_file_stays_out_and_its_settings_never_run(project):

@@ -75,6 +75,7 @@ def test_a_script_goes_on_past_a_refusal_and_then_fails(project):
         ('{"approve": true} {"approve": false}', None),
         ('{"approve": false, "approve": true}', None),
         ('{"approve": 1}', None),
+        ('The dict {a} is fine. {"reason": null, "approve": true}', True),
     ],
 )
 def test_a_verdict_is_read_strictly(text, approve):

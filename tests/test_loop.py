@@ -192,6 +192,8 @@ def test_retries_obey_retry_after_and_keep_alives_hide_no_stall(project):
     ("reply", "end", "attempts"),
     [
         (status(503, Retry_After="0"), "Error ModelUnavailable", 3),
+        (status(400, "function.name: string too long"), "Error ModelUnavailable", 1),
+        (status(200, "quota gone"), "Error ModelUnavailable", 3),
         (status(401, "bad key"), "Error ModelUnavailable", 1),
         (status(429, Retry_After="9999"), "Error ModelUnavailable", 1),
         (status(400, "maximum context length is 8192 tokens"), "Stopped ContextLimit", 1),
@@ -286,3 +288,8 @@ def test_a_replay_plays_back_a_recorded_run_and_says_so_everywhere(project):
         assert [p.argv for p in replayed.processes] == [p.argv for p in recorded.processes] == [["rm", "-rf", "a"]]
     shown = [project.cli(*command).out for command in (["list"], ["show", "job"], ["logs", "job"])]
     assert all("replay" in text.lower() for text in [*shown, replayed.text("report.md")])
+
+
+def test_a_call_after_finish_is_not_dropped(project):
+    project.model.script([finish(), call("write_file", path="late", content="x")])
+    assert project.run().events("ResultsSaved")[0].changes == {"late": "added"}

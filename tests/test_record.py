@@ -100,6 +100,10 @@ def test_a_bundle_verifies_offline_against_the_operators_key_only(project, bundl
     assert "Verified" in project.cli("verify", "job", "--key", "public.pem").out
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(project.folder / "elsewhere"))
     assert project.json("verify", "run.zip", "--key", "public.pem")[0]["events"] == bundle["events.jsonl"].count(b"\n")
+    with zipfile.ZipFile("thinned.zip", "w") as thinned:
+        for name in bundle.keys() - {"results/outputs/a"}:
+            thinned.writestr(name, bundle[name])
+    assert "results/outputs/a was dropped" in project.cli("verify", "thinned.zip", "--key", "public.pem", code=1).out
     assert "signed with the key" in project.cli("verify", "run.zip", code=1).out
     assert bundle["results/outputs/a"] == b"one\n"
     lines = bundle["events.jsonl"].decode().splitlines()

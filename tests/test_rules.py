@@ -46,6 +46,9 @@ diff <(sort a) <(sort b)
 mkdir -p out/{a,b}x || true # comment
 awk -F, '$2 > 5 {print $1}' data.csv
 rm -f a.o && rm -rf build
+python3 -u main.py && python3 -B -m unittest && python3 -m pip list && pytest -k install
+make -j$(nproc) && bash -n run.sh && awk '/@/ {print}' d
+sed -i s/foo/bar/g src/*.py; sort *.txt; cp *.txt out/; rm *.o; chmod +x *.sh; git diff -- *.py
 . .venv/bin/activate && .venv/bin/python -m pytest
 """
 JUDGED = r"""

@@ -14,16 +14,19 @@ from orchestrator.tools.documents import MAX_DOCUMENT, Documents, is_document
 MAX_FILE, MAX_QUOTATIONS, MAX_PROBLEMS = 2**20, 1000, 8
 SHORTEST_UNCITED = 4  # words. Fewer may be a term in scare quotes.
 WITHIN_PARAGRAPH = r"(?:[^{}\n]|\n(?![ \t]*\n)){{1,2000}}+"
+CITED = r"[*_.,;]*+\s{0,8}+(?:\[|\((?=[^\s()]+\.\w+[,:)]))"
 QUOTATION = re.compile(
     rf"""(?ms:^[ ]*```.*?^[ ]*```)
-    |(?:(?P<ticks>``?)(?P<code>[^\n]{{1,2000}}?)(?P=ticks)
+    |(?:(?m:^>[ ]*(?![ "“`])(?P<block>[^\n\[]++))
+       |(?P<ticks>``?)(?P<code>[^\n]{{1,2000}}?)(?P=ticks)
        |["“„«](?P<prose>{WITHIN_PARAGRAPH.format('"“”«»')})["“”»]
-       |(?m:^>[ ]*(?P<block>[^\n"“`\[]++)))
-    (?:[*_.,;]*+\s{{0,8}}+\[(?P<source>[^\[\]\n]{{1,300}})\])?""",
+       |(?<!\w)['\u2018](?P<single>[^\n"“”]{{1,600}}?)['\u2019](?={CITED}))
+    (?:{CITED}(?P<source>[^\[\]\n]{{1,300}}?)(?:\]|\)(?![^\[\n]*\])))?""",
     re.VERBOSE,
 )
+TURNS_THE_SENSE = re.compile(r"\b(not?|never|neither|nor|without|except|unless|only|exclud\w+)\b|n't").search
 PLACE = re.compile(
-    r"(?i)(.+?)(?:,\s*(page|p\.|sheet|slide)\s*(.+)|(?::|,\s*lines?\s*)(\d+)(?:\s*[-\u2013]\s*(\d+))?|,.*)?"
+    r"(?i)(.+?)(?:,\s*(page|p\.|sheet|slide)\s*(.+)|(?::|,\s*lines?\s*)(\d+)(?:\s*[-\u2013]\s*(\d+))?|,\s*(.*))?"
 )
 ALIKE = str.maketrans(
     {
@@ -42,7 +45,7 @@ class Quotation:
 
 def quotations(memo: str) -> Iterator[Quotation]:
     for match in QUOTATION.finditer(memo):
-        text = match["code"] or match["prose"] or match["block"]
+        text = match["code"] or match["prose"] or match["single"] or match["block"]
         if text and (match["source"] or (not match["code"] and len(text.split()) >= SHORTEST_UNCITED)):
             yield Quotation(text, match["source"])
 
@@ -52,13 +55,15 @@ def plain(text: str) -> str:
 
 
 def holds(source: str, quoted: str) -> bool:
-    """Both are plain. An ellipsis skips text. `500` is not in `1,500` or `5000`, nor `paid` in `unpaid`."""
+    """Both are plain. An ellipsis skips text, but no `not`. `500` is not in `1,500`, nor `paid` in `unpaid`."""
     at = 0
     pieces = [piece for part in re.split(r"\[?\.\.\.\]?", quoted) if (piece := part.strip(" .,;"))]
     for piece in pieces:
         start = r"(?<!\w)(?<!\d[.,])" * piece[0].isalnum()
         end = r"(?!\w|[.,]\d)" * piece[-1].isalnum()
         if not (match := re.compile(start + re.escape(piece) + end).search(source, at)):
+            return False
+        if at and TURNS_THE_SENSE(source, at, match.start()):
             return False
         at = match.end()
     return bool(pieces)
@@ -67,8 +72,8 @@ def holds(source: str, quoted: str) -> bool:
 def part_of(text: str, place: re.Match[str]) -> str:
     if place[4]:
         return "\n".join(text.split("\n")[max(int(place[4]) - 1, 0) : int(place[5] or place[4])])
-    if not place[2]:
-        return text
+    if not place[2]:  # Any other place, such as an annex, must at least be named in the source.
+        return text if not place[6] or holds(plain(text), plain(place[6])) else ""
     kind, label = place[2].lower().replace("p.", "page"), place[3].strip(" '\"")
     _, *marked = re.split(rf"(?m)^\[{kind} (.*)\]$", text)
     sections = {plain(name): body for name, body in zip(marked[::2], marked[1::2], strict=True)}

@@ -58,6 +58,7 @@ class Clock:
     """A Run's time. It stands still while a person is being asked."""
 
     timer: asyncio.TimerHandle | None = None
+    is_paused = False
 
     def __init__(
         self, limit: float, on_stop: Callable[[Stop], None], move_deadline: Callable[[float], Awaitable[None]]
@@ -71,6 +72,7 @@ class Clock:
         self.since, self.timer = time.monotonic(), asyncio.get_running_loop().call_later(self.left, self.on_stop, stop)
 
     def stop(self) -> None:
+        self.is_paused = False
         if self.timer:
             self.timer.cancel()
             self.left, self.timer = self.remaining, None
@@ -81,9 +83,16 @@ class Clock:
 
     @contextlib.asynccontextmanager
     async def paused(self, at_most: float) -> AsyncIterator[None]:
+        was_going = bool(self.timer)
         self.stop()
+        self.is_paused = was_going
         try:
             await self.move_deadline(self.left + at_most)
             yield
         finally:
+            self.go_on()
+
+    def go_on(self) -> None:
+        if self.is_paused:
+            self.is_paused = False
             self.start()

@@ -19,6 +19,7 @@ Verify = Callable[[str], Awaitable[Stop | None]]
 MAX_REMINDERS = 3
 REMINDER = "Go on by calling a tool. When the task is done, or cannot be done, call finish with your report."
 CUT_OFF = "the reply hit the length limit inside this call, so it was not run; do it in smaller pieces"
+TOO_EARLY = "finish must be the last call of a reply"
 LOOPING_AFTER = 2  # calls in a row that tell nothing new
 LOOPING = (
     "[You have made this call before, with the same result. If the task is done, call finish; if not, try another way.]"
@@ -62,8 +63,11 @@ class Agent:
     async def act(self, reply: ModelReplied) -> None:
         self.reminders, results = 0, []
         for call in reply.calls:
-            is_cut_off = reply.finish_reason == "length" and call is reply.calls[-1]
-            results.append(result := self.bench.reject(call, CUT_OFF) if is_cut_off else await self.make(call))
+            if call is reply.calls[-1]:
+                problem = CUT_OFF if reply.finish_reason == "length" else None
+            else:
+                problem = TOO_EARLY if call.name == Finish.tool else None
+            results.append(result := self.bench.reject(call, problem) if problem else await self.make(call))
             if self.done:
                 return
             self.journal.add(Message("tool", result.text + self.watch_for_loops(call, result), call.id))

@@ -36,6 +36,7 @@ async def review(
         "furtherOutputs": len(outputs) - len(shown),
         "changed": excerpt("\n".join(changed), room // 30),
         "patch": excerpt(secrets.redact(await asyncio.to_thread(work.patch_start, room, set(dict(shown)))), room // 5),
+        "changesUndoneByThePolicy": sorted(work.undone)[:50],
         "checksPassed": checks,
         "record": account.evidence(room // 4),
     }

@@ -15,7 +15,7 @@ from orchestrator.spec.globs import PathGlobs
 from orchestrator.spec.run import RunSpec
 
 MAX_PATCHED_FILE = 20 * 2**20
-CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 
 
 class Work:
@@ -24,6 +24,9 @@ class Work:
     def __init__(self, spec: RunSpec, protect: list[str]) -> None:
         self.inputs, self.changes, self.files = Tree(), Tree(), Tree()
         self.protected, self.output_globs = PathGlobs(protect), spec.outputs
+        self.withheld: list[str] = []
+        """The patch must not create these, since the user has them already."""
+        self.undone: set[str] = set()
         self.check_inputs = {index: Tree() for index, check in enumerate(spec.checks) if check.inputs}
         named = [*spec.outputs, *protect, *(path for check in spec.checks if (path := check.path))]
         self.wanted = sorted({name for path in named for name in path.split("/")})
@@ -38,6 +41,7 @@ class Work:
         self.changes.close()
         self.is_collected = True
         if undone := self.take(changes):
+            self.undone.update(undone)
             recorder.emit(ChangesUndone(paths=undone[:1000]))
             if restore:
                 await sandbox.put(Tree({path: self.inputs.get(path, Node("deleted")) for path in undone}))
@@ -50,7 +54,7 @@ class Work:
         for path in undone:
             del changes[path]
         self.files = self.inputs.overlaid(changes)
-        return [path for path in undone if path.rpartition("/")[2] not in CACHES]
+        return [path for path in undone if not set(path.split("/")) & CACHES]
 
     def protected_changes(self) -> list[str]:
         found = {path for path in self.changes if path in self.protected}
@@ -70,15 +74,29 @@ class Work:
         found = {}
         for path, node in self.changes.items():
             before = path in self.inputs and self.inputs[path].kind != "dir"
-            if node.kind != "oversized" and (state := states.get((before, node.kind in ("file", "link")))):
+            if (
+                node.kind != "oversized"
+                and "/.git/" not in f"/{path}"
+                and (state := states.get((before, node.kind in ("file", "link"))))
+            ):
                 found[path] = state
         return found
 
+    def byproducts(self) -> list[str]:
+        """The topmost of those that someone might miss."""
+        found = {path for path, node in self.changes.items() if node.kind == "byproduct"}
+        return sorted(p for p in found if p.rpartition("/")[0] not in found and not set(p.split("/")) & CACHES)
+
+    def changed_histories(self) -> set[str]:
+        return {
+            match[1] for path in self.changes if (match := re.match(r"((?:.*?/)?\.git)/(refs/|packed-refs|HEAD)", path))
+        }
+
     def too_large_to_patch(self) -> list[str]:
-        return [path for path, node in self.changes.items() if node.size > MAX_PATCHED_FILE]
+        return [path for path, node in self.changes.items() if node.size > MAX_PATCHED_FILE and fits_a_patch(path)]
 
     def write_patch(self, file: IO[bytes], without: Collection[str] = ()) -> None:
-        left_out = {*self.too_large_to_patch(), *without}
+        left_out = {*self.too_large_to_patch(), *self.withheld, *without}
         write_patch(
             self.inputs, self.changes, [p for p in self.changed() if p not in left_out and fits_a_patch(p)], file
         )

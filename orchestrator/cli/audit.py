@@ -9,7 +9,18 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from orchestrator.cli.common import AsJson, Follow, RunName, Selector, open_store, print_json, say, wait_for, warn
+from orchestrator.cli.common import (
+    AsJson,
+    Follow,
+    RunName,
+    Selector,
+    Whole,
+    open_store,
+    print_json,
+    say,
+    wait_for,
+    warn,
+)
 from orchestrator.controller.owners import sweep
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record import audit, otlp_settings
@@ -26,7 +37,7 @@ def events(
     /,
     *,
     follow: Follow = False,
-    after: int | None = None,
+    after: Whole | None = None,
     selector: Selector = "",
     otlp: bool = False,
     as_json: AsJson = True,
@@ -125,18 +136,21 @@ def export(
         print_json({"run": run_id, "file": str(path), "leftOut": left_out}) if as_json else say(str(path))
 
 
-def verify(target: str, /, *, key: Path | None = None, as_json: AsJson = False) -> int:
+def verify(target: str, /, *, key: Path | None = None, record_only: bool = False, as_json: AsJson = False) -> int:
     """Check a bundle or a stored Run against its signature. Exits with 1 if anything was changed.
 
     Parameters
     ----------
     target: A bundle's path, or a Run.
     key: The signer's public key, in PEM form. Default: this machine's.
+    record_only: Accept a bundle that lacks some of the Run's result files.
     """
     public = audit.read_public_key(key) if key else audit.Signer(open_store().folder).public
     try:
         if Path(target).is_file() or target.endswith(".zip"):
             run_id, count, absent = audit.verify_bundle(Path(target), public)
+            if absent and not record_only:
+                raise audit.Tampered(f"{absent[0]} was dropped; the events are as signed (see --record-only)")
         else:
             run_id, lines, seal = sealed(open_store(), target)
             count, absent = audit.verify_lines(run_id, lines, seal, public), []

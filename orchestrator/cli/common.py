@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from orchestrator.locations import home
 from orchestrator.text import inert
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from orchestrator.record.store import Store
 
 T = TypeVar("T")
+Whole = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**63))]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 RunName = Annotated[str, Parameter(help="A Run's id, or a name for the latest Run of that name.")]
 Selector = Annotated[str, Parameter(name=["--selector", "-l"], help="Labels: key=value, key!=value, key or !key.")]

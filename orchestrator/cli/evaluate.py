@@ -80,8 +80,8 @@ def evaluate(
 
     varied = suite.read_variants(variants)
     tasks = [*map(suite.Task, catalog.own(Run)), *(wait_for(suite.harbor_task(task, warn)) for task in harbor)]
-    planner = Planner(catalog, Catalog.of_files([ceiling]) if ceiling else None)
-    trials, past = list(suite.trials(name, tasks, varied, repeat, planner)), suite.past_runs(store, name)
+    planner = Planner(catalog, Catalog.of_operator(ceiling))
+    trials, past = list(suite.trials(name, tasks, varied, repeat, planner, out)), suite.past_runs(store, name)
     plans = [trial.plan for trial in trials if not suite.is_settled(past.get(trial.key, []))]
     warn(f"{len(plans)} of {len(trials)} trials to run")
     progress = Progress(is_batch=True, quiet=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import os
 import sys
 from typing import NoReturn
@@ -78,6 +79,8 @@ def dispatch(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # Start-up makes objects by the hundred thousand, and no garbage.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = dispatch(sys.argv[1:])
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()

@@ -41,7 +41,9 @@ def check(
     commands: Shell text, each in quotes.
     file: A file with a command on each line.
     """
-    policies = Policies([resolve(policy), *([resolve(str(ceiling))] if ceiling else [])])
+    policies = Policies(
+        [resolve(policy), *([top.main_policy(str(ceiling))] if (top := Catalog.of_operator(ceiling)) else [])]
+    )
     texts = [*commands, *(line for line in (read_text(file).split("\n") if file else ()) if line.strip())]
     if not texts:
         raise InvalidInput("give a command in quotes, or --file")

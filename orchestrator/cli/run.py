@@ -100,7 +100,7 @@ def run(
         raise InvalidInput(f"--label {bad}: write it as KEY=VALUE")
     labels = dict(pair.partition("=")[::2] for pair in label or ())
     runs = [Sourced(entry.manifest.labelled(labels), entry.source) for entry in runs]
-    planner = Planner(catalog, Catalog.of_files([ceiling]) if ceiling else None)
+    planner = Planner(catalog, Catalog.of_operator(ceiling))
     plans = [planner.plan(entry) for entry in (batch.for_each(runs, batch.read_rows(each)) if each else runs)]
     if junit:
         write_summary(

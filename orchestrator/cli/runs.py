@@ -14,6 +14,7 @@ from orchestrator.cli.common import (
     Follow,
     RunName,
     Selector,
+    Whole,
     open_store,
     print_json,
     print_table,
@@ -56,7 +57,7 @@ def follow(store: Store, run_id: str, seconds: float = float("inf")) -> Iterator
 
 
 def list_runs(
-    *, selector: Selector = "", phase: list[Phase] | None = None, limit: int = 50, as_json: AsJson = False
+    *, selector: Selector = "", phase: list[Phase] | None = None, limit: Whole = 50, as_json: AsJson = False
 ) -> None:
     """List Runs, newest first.
 

@@ -55,7 +55,7 @@ def validate(*files: Path, ceiling: CeilingFile = None, as_json: AsJson = False)
     if not catalog.given:
         raise InvalidInput("there is no manifest to check")
     Policies([catalog.policy(entry.manifest.name) for entry in catalog.own(Policy)])
-    planner = Planner(catalog, Catalog.of_files([ceiling]) if ceiling else None, has_secrets=False)
+    planner = Planner(catalog, Catalog.of_operator(ceiling), has_secrets=False)
     for run in catalog.own(Run):
         for note in planner.plan(run).ceiling.take_notes():
             warn(f"{run.source}: {note}")

@@ -35,12 +35,12 @@ from orchestrator.llm.conversation import BYTES_PER_TOKEN
 from orchestrator.llm.metered import Meter, MeteredChat
 from orchestrator.locations import version
 from orchestrator.record.audit import Signer
-from orchestrator.record.events import Resumed, RunEnded, RunPinned, Tier
+from orchestrator.record.events import Entry, Resumed, RunEnded, RunPinned, Tier, ToolReturned
 from orchestrator.record.past import Past
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.status import Status
 from orchestrator.sandbox.backend import Backend, Image
-from orchestrator.sandbox.inputs import InputReader
+from orchestrator.sandbox.inputs import InputReader, listing
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.run import Input, SandboxSpec
 from orchestrator.tools.bench import Bench
@@ -83,7 +83,7 @@ class Execution:
         self.account = Account()
         for entry in past.entries:
             self.account(entry)
-        recorder.listeners.append(self.account)
+        recorder.listeners += [self.account, self.on_event]
         self.work = Work(self.spec, protected(plan.policies))
         self.stopped: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
         self.budget = Budget(self.spec.limits, recorder.status.usage, self.stop)
@@ -91,6 +91,10 @@ class Execution:
         self.clock.left -= past.seconds
         timeout = min(policy.spec.approval_timeout for policy in plan.policies)
         self.approvals = Approvals(recorder, timeout, self.clock.paused, past.approvals)
+
+    def on_event(self, entry: Entry) -> None:
+        if isinstance(entry.event, ToolReturned):  # If a person is still being asked, the task is not waiting for it.
+            self.clock.go_on()
 
     def stop(self, stop: Stop) -> None:
         """From anywhere, at any time. The first cause is the one that counts."""
@@ -138,7 +142,7 @@ class Execution:
             raise ending
         if self.keeper and self.bench and self.is_confined and ending.reason != "Completed":
             # An accepted result is saved exactly as it was verified; any other is fetched now.
-            await self.keeper.collect(self.bench.sandbox, restore=self.is_graded(ending))
+            await self.keeper.collect(self.bench, restore=self.is_graded(ending))
         ending, solved = await self.grade(ending)
         report = self.plan.secrets.scrub(self.report(ending))
         if self.keeper and (errors := await self.keeper.finish(report)):
@@ -292,10 +296,12 @@ class Execution:
             tree,
             withholding(self.plan.policies),
             sandbox.disk,
-            lambda folder: folder == home or holds_results(folder, out),
+            lambda path: path in (home, *self.plan.kept_out) or holds_results(path, out),
         )
         for note in [*ceiling.take_notes(), *await asyncio.to_thread(reader.read, inputs)]:
             self.recorder.note(note)
+        if tree is self.work.inputs:
+            self.work.withheld = reader.withheld
         return image
 
     async def pins(self, backend: Backend, image: Image) -> RunPinned:
@@ -351,6 +357,8 @@ class Execution:
         parts = ["(Replay: the model's replies were played back from a recording.)"] * self.recorder.status.replay
         if ending.reason != "Completed":
             parts.append(f"{ending.phase} ({ending.reason}): {ending.message}")
+        if undone := sorted(self.work.undone):
+            parts.append(f"(Changes to protected paths were undone: {listing(undone)}.)")
         if self.spec.script:
             parts.append(self.account.transcript())
         elif ending.reason == "Completed":

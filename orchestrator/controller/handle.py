@@ -23,6 +23,7 @@ class Handle(Data):
     skills: list[SkillSpec]
     servers: dict[str, McpServerSpec]
     fetched_secrets: dict[str, str]
+    kept_out: list[str]
     out: str
     results: str | None = None
     backend: str | None = None
@@ -40,6 +41,7 @@ class Handle(Data):
             skills=plan.skills,
             servers=plan.servers,
             fetched_secrets=plan.secrets.fetched,
+            kept_out=plan.kept_out,
             out=out,
         )
 
@@ -62,4 +64,5 @@ class Handle(Data):
             self.skills,
             self.servers,
             secrets,
+            self.kept_out,
         )

@@ -13,6 +13,7 @@ from orchestrator.record.events import ResultsSaved
 from orchestrator.record.recorder import Recorder, patiently
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.run import RunSpec
+from orchestrator.tools.bench import Bench
 
 COLLECTION_SECONDS = 300
 
@@ -37,12 +38,13 @@ class Keeper:
                 await self.write(self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}"), draft)
                 seen = state
 
-    async def collect(self, sandbox: Sandbox, restore: bool) -> None:
+    async def collect(self, bench: Bench, restore: bool) -> None:
         self.work.is_collected = False
         try:
             async with asyncio.timeout(COLLECTION_SECONDS):
-                await sandbox.end_processes()
-                await self.work.collect(sandbox, self.recorder, restore)
+                await bench.sandbox.end_processes()
+                await bench.salvage()
+                await self.work.collect(bench.sandbox, self.recorder, restore)
         except (Stop, TimeoutError) as problem:
             self.recorder.note(
                 f"the latest changes could not be fetched: {str(problem) or 'the sandbox does not answer'}"

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable, Mapping
 
+from orchestrator.errors import InvalidInput
 from orchestrator.llm.chat import Source
 from orchestrator.llm.prices import pricing
 from orchestrator.llm.replay import ReplayModel, recorded_replies, replies_in_file
@@ -17,7 +18,12 @@ def live_model(spec: ModelSpec, secrets: Secrets) -> Source:
     from orchestrator.llm.client import LiveModel
 
     pricing(spec)
-    return LiveModel(spec, secrets.read_header(spec.api_key) if spec.api_key else None, secrets.headers(spec))
+    try:
+        return LiveModel(spec, secrets.read_header(spec.api_key) if spec.api_key else None, secrets.headers(spec))
+    except (ImportError, ValueError) as error:
+        raise InvalidInput(
+            f"the proxy or address of {spec.model} cannot be used; only HTTP proxies can: {error}"
+        ) from None
 
 
 class Models:

@@ -39,6 +39,8 @@ class Plan:
     skills: list[SkillSpec] = field(default_factory=list)
     servers: dict[str, McpServerSpec] = field(default_factory=dict)
     secrets: Secrets = field(default_factory=Secrets)
+    kept_out: list[str] = field(default_factory=list)
+    """Host paths that stay out of the inputs, since they would give hidden checks away."""
 
     def credentials(self) -> list[Credential]:
         networks = [*(policy.spec.network for policy in self.policies), *(s.network for s in self.servers.values())]
@@ -89,9 +91,13 @@ class Planner:
     def plan(self, entry: Sourced[Run], narrowing: ResolvedPolicy | None = None) -> Plan:
         """`narrowing` is one more policy that must agree, such as a benchmark task's limit on the network."""
         try:
-            return self.resolve(entry.manifest, narrowing)
+            plan = self.resolve(entry.manifest, narrowing)
         except InvalidInput as error:
             raise InvalidInput(f"{entry.source}: {error}") from None
+        if hidden := [check for check in plan.spec.checks if check.hidden]:
+            paths = [entry.source.rpartition(":")[0], *(source.from_ for check in hidden for source in check.inputs)]
+            plan.kept_out = [os.path.realpath(path) for path in paths if path]
+        return plan
 
     def resolve(self, run: Run, narrowing: ResolvedPolicy | None) -> Plan:
         if run.spec.policy not in self.resolved:

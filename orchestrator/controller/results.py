@@ -11,6 +11,7 @@ from orchestrator.agent.work import MAX_PATCHED_FILE, Work
 from orchestrator.errors import InvalidInput
 from orchestrator.record.audit import file_digest
 from orchestrator.record.events import Change, ResultsSaved
+from orchestrator.sandbox.history import new_commits
 from orchestrator.sandbox.inputs import listing
 from orchestrator.sandbox.patch import fits_a_patch
 from orchestrator.text import inert
@@ -54,7 +55,7 @@ class Results:
         changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
         kept = earlier.digests if earlier and (self.errors or not work) else {}
         try:
-            for name in ("outputs", "large-files") if not kept else ():
+            for name in ("outputs", "large-files", "withheld", "commits") if not kept else ():
                 shutil.rmtree(self.target / name, ignore_errors=True)
             for name in self.digests:
                 (self.target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +71,7 @@ class Results:
         files |= {
             f"large-files/{path}": work.changes[path] for path in large if path not in outputs and fits_a_patch(path)
         }
+        files |= {f"withheld/{path}": node for path in work.withheld if (node := work.changes.file(path))}
         left_out = [path for path, node in work.changes.items() if node.kind == "oversized"]
         for name, node in files.items():
             if node.size > room:  # Links can name one file many times.
@@ -84,14 +86,21 @@ class Results:
                 self.digests[PATCH] = file_digest(patch)
         except OSError as error:
             self.errors.append(f"{PATCH}: {error}")
+        for history in sorted(work.changed_histories()):
+            try:
+                if bundle := new_commits(work.inputs, work.files, history):
+                    self.write(f"commits/{history.removesuffix('.git')}new.bundle", [bundle])
+            except OSError as error:
+                self.notes.append(f"the new commits in {history} could not be saved: {error}")
         changed = work.changed()
         about = {
             f"saved as files and not in the patch, being over {MAX_PATCHED_FILE >> 20} MiB": large,
             "not saved, being larger than sandbox.disk": left_out,
-            "not in the patch, as by-products": [
-                p for p, n in work.changes.items() if n.kind == "byproduct" and "cache" not in p
-            ],
+            "not in the patch, as by-products": work.byproducts(),
             "not in the patch, since git refuses the name": [p for p in changed if not fits_a_patch(p)],
+            "saved as files and not in the patch, since the inputs have them too": [
+                p for p in work.withheld if p in changed
+            ],
             "no output matches": [glob for glob in work.output_globs if not work.matching([glob])],
         }
         self.notes += [f"{what}: {listing(paths)}" for what, paths in about.items() if paths]

@@ -12,6 +12,7 @@ from orchestrator.spec.base import Json, read_text
 from orchestrator.spec.catalog import ResolvedPolicy
 from orchestrator.spec.load import from_options
 from orchestrator.spec.policy import Policy
+from orchestrator.supervisor.protocol import DISK_FOLDERS
 
 CONFIG = "task.toml"
 TESTS, REWARDS = f"{WORKSPACE}/.harbor-tests", "/logs/verifier"
@@ -66,6 +67,12 @@ class HarborTask:
     def spec(self, image: str, image_workdir: str) -> Json:
         """A Run's spec. The task's own tests are the judge of it."""
         environment, verifier = self.table("environment"), self.table("verifier")
+        workdir = environment.get("workdir") or image_workdir or "/"
+        recipe = read_text(self.build_context / "Dockerfile") if self.build_context else ""
+        if f"{workdir}/".startswith(tuple(f"{folder}/" for folder in DISK_FOLDERS)) or WORKSPACE in recipe:
+            raise InvalidInput(
+                f"{self.folder}: its image keeps files in {', '.join(DISK_FOLDERS)}, which start empty here"
+            )
 
         def size(name: str, default: int) -> object:
             return environment.get(name) or f"{environment.get(f'{name}_mb', default)}Mi"
@@ -92,7 +99,7 @@ class HarborTask:
                 "image": image,
                 "user": 0,
                 "writableRoot": True,
-                "workdir": environment.get("workdir") or image_workdir or "/",
+                "workdir": workdir,
                 "env": environment.get("env", {}),
                 "cpu": environment.get("cpus", 1),
                 "memory": size("memory", 2048),

@@ -1,13 +1,14 @@
 """Tasks times variants times repeats, each as a Run whose labels say which it is."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.controller.plan import Plan, Planner
 from orchestrator.errors import InvalidInput, Phase
 from orchestrator.evaluate.harbor import CONFIG, HarborTask
+from orchestrator.locations import home, version
 from orchestrator.record.status import Status
 from orchestrator.record.store import Store
 from orchestrator.sandbox.backend import Say
@@ -83,9 +84,11 @@ def read_variants(path: Path | None) -> dict[str, Json]:
     return {name: fields or {} for name, fields in variants.items()}
 
 
-def inputs_digest(inputs: list[Input]) -> str:
+def inputs_digest(inputs: list[Input], kept_out: Collection[str] = ()) -> str:
     with Tree() as tree:
-        InputReader(tree, lambda path: ".git" in path.split("/"), 2**60).read([i for i in inputs if not i.git])
+        InputReader(tree, lambda path: ".git" in path.split("/"), 2**60, kept_out.__contains__).read(
+            [i for i in inputs if not i.git]
+        )
         return tree.digest()
 
 
@@ -94,13 +97,28 @@ def varied(task: Task, name: str, fields: Json) -> Sourced[Run]:
     run = task.run.manifest
     spec = run.spec.dump(exclude_unset=True)
     for key, value in fields.items():
-        spec[key] = {**spec.get(key, {}), **value} if isinstance(value, dict) and key != "routing" else value
+        spec[key] = (
+            {**spec.get(key, {}), **value}
+            if isinstance(value, dict) and key in ("limits", "review", "tools")
+            else value
+        )
     spec["checks"] = [{"hidden": True, **check} for check in spec.get("checks", ())]
     changed = from_options(Run, run.name, spec, f"{task.run.source} as the variant {name}")
-    return Sourced(changed.manifest.changed(metadata=run.metadata), changed.source)
+    return Sourced(changed.manifest.changed(metadata=run.metadata), task.run.source)
 
 
-def trials(name: str, tasks: list[Task], variants: dict[str, Json], repeat: int, planner: Planner) -> Iterator[Trial]:
+def further_files(plan: Plan) -> list[Input]:
+    replays = [spec.replay.file for entry in plan.models.values() if (spec := entry.manifest.spec).replay]
+    sources = [
+        *(source for check in plan.spec.checks for source in check.inputs),
+        *(Input.model_validate({"from": f}) for f in replays if f),
+    ]
+    return [source.changed(to=f"{index}/{source.to}") for index, source in enumerate(sources)]
+
+
+def trials(
+    name: str, tasks: list[Task], variants: dict[str, Json], repeat: int, planner: Planner, out: Path
+) -> Iterator[Trial]:
     """A trial's key covers all that is pinned, so a result is reused only while nothing that decides it has changed."""
     names = [task.run.manifest.name for task in tasks]
     if doubled := next((task for task in tasks if names.count(task.run.manifest.name) > 1), None):
@@ -110,9 +128,8 @@ def trials(name: str, tasks: list[Task], variants: dict[str, Json], repeat: int,
         for variant, fields in variants.items():
             for attempt in range(1, repeat + 1):
                 plan = planner.plan(varied(task, variant, fields), task.narrowing)
-                files = files or "".join(
-                    map(inputs_digest, [plan.spec.inputs, *(check.inputs for check in plan.spec.checks)])
-                )
+                plan.kept_out += [str(out.resolve()), str(home().resolve())]
+                files = files or inputs_digest(plan.spec.inputs, plan.kept_out) + inputs_digest(further_files(plan))
                 models = {job: {**pin, "source": None} for job, pin in plan.model_pins().items()}
                 pins = [
                     plan.spec.dump(),
@@ -122,7 +139,7 @@ def trials(name: str, tasks: list[Task], variants: dict[str, Json], repeat: int,
                     [s.digest for s in plan.skills],
                 ]
                 pins.append({server: spec.dump() for server, spec in plan.servers.items()})
-                key = sha256(json.dumps([plan.run.name, variant, attempt, pins]).encode())[-20:]
+                key = sha256(json.dumps([version(), plan.run.name, variant, attempt, pins]).encode())[-20:]
                 labels = {"eval": name, "variant": variant, "attempt": str(attempt), "trial": key}
                 plan.run = plan.run.labelled(labels)
                 yield Trial(plan.run.name, variant, plan)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.record.events import ApprovalAnswered, ApprovalRequested
@@ -23,7 +23,9 @@ class Approvals:
         self.unanswered = 0
         self.one_at_a_time = asyncio.Lock()
 
-    async def ask(self, call_id: str, action: str, reason: str, topics: frozenset[str]) -> ApprovalAnswered:
+    async def ask(
+        self, call_id: str, action: str, reason: str, topics: frozenset[str], holds_up: bool
+    ) -> ApprovalAnswered:
         """`topics` are the rules that ask. An answer for the rest of the Run holds wherever just those ask again."""
         async with self.one_at_a_time:
             if standing := self.standing.get(topics):
@@ -38,7 +40,7 @@ class Approvals:
             )
             try:
                 await self.recorder.commit(status=True)
-                async with self.pause(self.timeout):
+                async with self.pause(self.timeout) if holds_up else nullcontext():
                     answer = await asyncio.wait_for(future, self.timeout)
                 self.unanswered = 0
             except TimeoutError:

@@ -41,6 +41,8 @@ class Call:
     arguments: Json
     origin: Origin
     cwd: str
+    foreground: bool = True
+    """The Run is waiting for it."""
     started: float = field(default_factory=time.monotonic)
 
     def __str__(self) -> str:
@@ -72,7 +74,9 @@ class Gate:
         await self.recorder.commit()
         return outcome
 
-    async def admit_exec(self, call_id: str, views: list[list[str]], cwd: str, read_script: ReadScript) -> Outcome:
+    async def admit_exec(
+        self, call_id: str, views: list[list[str]], cwd: str, foreground: bool, read_script: ReadScript
+    ) -> Outcome:
         commands = [identify([Word(text) for text in view]) for view in views if view]
         verdicts = [v for v in self.policies.explain_exec(commands) if not self.was_approved(commands, v)]
         if not verdicts:
@@ -81,7 +85,7 @@ class Gate:
         # A program that searches PATH tries again in each folder, and nobody should be asked twice.
         if refused := self.refused_execs.get((verdict, cwd)):
             return refused
-        call = Call(call_id, "exec", {"command": verdict.subject}, "exec", cwd)
+        call = Call(call_id, "exec", {"command": verdict.subject}, "exec", cwd, foreground)
         if not (outcome := await self.settle(call, verdicts, commands, read_script)).allowed:
             self.refused_execs[verdict, cwd] = outcome
         self.record(call, verdict, outcome)
@@ -119,7 +123,9 @@ class Gate:
                 asked[str(call)] = outcome.reason
             elif not (outcome.allowed and asked):
                 return outcome
-        answer = await self.approvals.ask(call.id, str(call), "; ".join(asked.values()), frozenset(asked))
+        answer = await self.approvals.ask(
+            call.id, str(call), "; ".join(asked.values()), frozenset(asked), call.foreground
+        )
         said = "approved" if answer.approved else "not approved"
         said += f" by {answer.by}" * (answer.by != "nobody") + f": {answer.comment}" * bool(answer.comment)
         return Outcome(answer.approved, answer.by, f"{said}; {verdict.explanation}")

@@ -191,6 +191,8 @@ def identify(words: list[Word]) -> Command:
         while at < len(args) and args[at].exact and args[at].text.startswith("-") and args[at].text != "--version":
             at += 2 if args[at].text in ("-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env") else 1
         return Command(program, args[at:], words)
+    while name.startswith("python") and args and args[0].exact and re.fullmatch("-[uBOqsbE]+", args[0].text):
+        args = args[1:]
     return Command(program, args, words, paths=sed_parts(args)[1] if name == "sed" else None)
 
 

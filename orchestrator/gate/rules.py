@@ -175,7 +175,9 @@ def fits(rule: Rule, command: Command, surely: bool) -> bool:
     """Whether the arguments meet the rule: for all their possible values, or for some."""
     meets, misses = (Word.matches, Word.may_match) if surely else (Word.may_match, Word.matches)
     given = command.words[1:]
-    if any(misses(word, glob) for glob in rule.without for word in given):
+    # To an allow rule `*.o` is a list of such files. Only a file named in order to deceive would make it an option.
+    plain = [Word(w.text) if rule.decision == "allow" and w.is_file_glob and "." in w.suffix else w for w in given]
+    if any(misses(word, glob) for glob in rule.without for word in plain):
         return False
     if not all(any(meets(word, glob) for word in given) for glob in rule.contains):
         return False

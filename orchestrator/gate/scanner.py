@@ -133,7 +133,8 @@ class Scanner:
         else:
             self.at += 1
             return "quoted", "$"
-        return "split", self.text[start : min(self.at, start + 80)]
+        text = self.text[start : min(self.at, start + 80)]
+        return "value" if text == "$(nproc)" else "split", text
 
     def arithmetic(self, start: int) -> bool:
         """Takes `((…))` if it is plain arithmetic. If not, it may be read as two subshells, in doubt."""

@@ -22,7 +22,8 @@ from orchestrator.spec.tls import tls_context
 
 MAX_REPLY_CHARACTERS = 4 * 2**20
 CONTEXT_FULL = re.compile(
-    r"context.{0,20}(length|window|size)|too (long|many tokens)|maximum.{0,30}tokens", re.I
+    r"(?i)context.{0,20}(length|window|size)|(prompt|input|conversation).{0,30}too long|too many (input )?tokens"
+    r"|exceeds.{0,30}maximum.{0,30}tokens"
 ).search
 
 
@@ -74,7 +75,7 @@ class LiveModel:
         except openai.APIError as error:
             kind = ContextFull if CONTEXT_FULL(error.message) else ModelError
             raise kind(f"{place} failed: {error.message:.300}", transient=kind is ModelError) from None
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError) as error:
             raise ModelError(f"{place} sent something that is not a chat reply ({error!s:.100})", True) from None
         if not draft.finish_reason and not draft.usage:
             raise ModelError(f"the reply from {place} was cut off", transient=True)
@@ -107,6 +108,8 @@ class Assembler:
     def take(self, chunk: Json) -> bool:
         """Whether the chunk had content."""
         draft, before = self.draft, self.draft.size
+        if error := chunk.get("error"):  # some gateways send it with the status 200
+            raise ModelError(f"the endpoint failed: {error!s:.300}", transient=True)
         draft.response_id = str(chunk.get("id") or draft.response_id)
         if (usage := chunk.get("usage")) and (read := int(usage.get("prompt_tokens") or 0)) > 0:
             cached = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)

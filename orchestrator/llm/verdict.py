@@ -41,8 +41,11 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
 def read_answer(text: str) -> Answer | None:
     """The verdict must end the reply and be the only one, so that one quoted from the data cannot pass for it."""
     text = re.sub(r"(?s)\A\s*<think>.*?</think>", "", text).strip().removesuffix("```").rstrip()
+    if not (start := re.search(r'\{\s*"', text)):
+        return None
     try:
-        return Answer.model_validate(json.loads(text[text.index("{") :], object_pairs_hook=unique_keys, strict=False))
+        fields = json.loads(text[start.start() :], object_pairs_hook=unique_keys, strict=False)
+        return Answer.model_validate({name: value for name, value in fields.items() if value is not None})
     except (ValueError, RecursionError):
         return None
 

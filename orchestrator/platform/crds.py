@@ -101,8 +101,8 @@ def definition(kind: str) -> Json:
     generated = KINDS[kind].model_json_schema()
     spec = structural(generated["properties"]["spec"], generated["$defs"])
     # A rule gives a clearer message than oneOf, but inside a list its cost would be over Kubernetes' budget.
-    if names := [option["required"][0] for option in spec.pop("oneOf", ())]:
-        rules(spec, (" != ".join(f"has(self.{name})" for name in names), f"give exactly one of {', '.join(names)}"))
+    if choices := [option["required"][0] for option in spec.pop("oneOf", ())]:
+        rules(spec, (" != ".join(f"has(self.{name})" for name in choices), f"give exactly one of {', '.join(choices)}"))
     schema = {"type": "object", "description": KINDS[kind].__doc__, "required": ["spec"]}
     columns = [
         {"name": name, "jsonPath": path, "type": TYPES.get(name, "string")}

@@ -68,7 +68,7 @@ def trajectory(entries: list[events.Entry], status: Status) -> Json:
         "schema_version": "ATIF-v1.8",
         "session_id": status.id,
         "agent": agent,
-        "steps": steps,
+        "steps": steps or [{"step_id": 1, "source": "system", "message": status.message}],  # The format needs one.
         "final_metrics": {
             "total_prompt_tokens": usage.input_tokens,
             "total_completion_tokens": usage.output_tokens,

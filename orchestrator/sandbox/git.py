@@ -15,7 +15,7 @@ def require_git() -> None:
         raise InvalidInput(NEEDED)
 
 
-def git(folder: str, *arguments: str, as_user: bool = False, **streams: int | IO[Any]) -> bytes:
+def git(folder: str, *arguments: str, as_user: bool = False, **streams: int | IO[Any] | bytes | None) -> bytes:
     """`as_user` keeps the user's credentials, proxies and URL rewrites, for a fetch."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     if as_user:

@@ -1,7 +1,6 @@
 """Reads a Run's inputs once, so that what is pinned, what is copied in and what the patch applies to are the same."""
 
 import base64
-import functools
 import io
 import lzma
 import os
@@ -17,7 +16,7 @@ from typing import IO
 
 from orchestrator.errors import InvalidInput
 from orchestrator.sandbox.git import git
-from orchestrator.sandbox.history import clean_histories
+from orchestrator.sandbox.history import clean_histories, fetch_commit
 from orchestrator.sandbox.tree import MAX_ENTRIES, Node, Tree, is_plain
 from orchestrator.spec.run import GitSource, Input
 from orchestrator.spec.units import format_size
@@ -38,6 +37,12 @@ class InputReader:
         """Returns what the user should know about what was left out."""
         for source in inputs:
             name, to = source.from_ or source.archive or (source.git and source.git.url), source.to.rstrip("/")
+            # Under another name, or as the workspace itself, it would still be the secret.
+            if source.from_ and any(
+                self.is_withheld("/".join(path.split("/")[-2:]))
+                for path in (source.from_, os.path.realpath(source.from_))
+            ):
+                raise InvalidInput(f"the policy withholds the input {source.from_}; see files.withhold and files.admit")
             try:
                 if source.config_map:
                     raise InvalidInput("a configMap input needs Kubernetes; on one machine, use from")
@@ -154,19 +159,12 @@ class InputReader:
     def read_git(self, source: GitSource, to: str) -> None:
         """No hooks, filters or submodules run, and neither the URL nor a credential in it is left in the copy."""
         with tempfile.TemporaryDirectory() as folder:
-            git(folder, "init", "--quiet", "--template=")
-            fetch = functools.partial(
-                git, folder, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", as_user=True
-            )
             try:
-                fetch("--depth=1", "--", source.url, source.commit)
-            except OSError:  # Some servers hand out only what a branch or tag names.
-                fetch("--", source.url, "+refs/heads/*:refs/fetched/heads/*", "+refs/tags/*:refs/fetched/tags/*")
-            try:
-                listed = git(folder, "ls-tree", "-r", "--format=%(objectsize)", f"{source.commit}^{{commit}}")
-            except OSError:
+                fetch_commit(source, folder)
+                listed = git(folder, "ls-tree", "-rlz", f"{source.commit}^{{commit}}").split(b"\0")
+            except LookupError:
                 raise InvalidInput(f"the input {source.url} has no commit {source.commit}") from None
-            if sum(int(size) for size in listed.split() if size.isdigit()) > self.room:
+            if sum(int(size) for line in listed[:-1] if (size := line.split()[3]).isdigit()) > self.room:
                 raise InvalidInput(f"the input {source.url} is larger than sandbox.disk ({format_size(self.room)})")
             git(folder, "-c", "core.logAllRefUpdates=false", "checkout", "--quiet", "-B", "main", source.commit)
             self.read_folder(folder, to)

@@ -56,6 +56,7 @@ class Exec(Process):
     question: str = ""
     views: list[list[str]] = []
     cwd: str = WORKSPACE
+    foreground: bool = False
     barred: str = ""
 
 
@@ -241,9 +242,8 @@ class Sandbox:
                 reply, output = await self.stream.ask(
                     "run", command=command, timeout=timeout, cwd=cwd, outputLimit=limit, key=self.key, **options
                 )
-            finally:
-                if self.stopped and not asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                    raise self.stopped
+            except Refused as error:
+                raise self.stopped or error from None
             completed = Completed.model_validate({**reply, "output": output})
         self.cwd, self.is_busy = completed.cwd, bool(completed.background)
         return completed

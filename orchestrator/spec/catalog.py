@@ -58,6 +58,14 @@ class Catalog:
     def of_files(cls, paths: Iterable[Path], model_name: str | None = None) -> Self:
         return cls((entry for path in paths for entry in load(path)), model_name)
 
+    @classmethod
+    def of_operator(cls, path: Path | None) -> Self | None:
+        """Without the user's shared folder, which could otherwise replace what a ceiling extends or names."""
+        if not path:
+            return None
+        (catalog := cls.of_files([path])).layers[1] = []
+        return catalog
+
     def own(self, kind: type[M]) -> list[Sourced[M]]:
         return [cast(Sourced[M], entry) for entry in self.given if isinstance(entry.manifest, kind)]
 

@@ -3,7 +3,7 @@
 from base64 import b64decode, b64encode
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from orchestrator.locations import WORKSPACE
 from orchestrator.spec.base import (
@@ -17,6 +17,7 @@ from orchestrator.spec.base import (
     Text,
     Variable,
     WorkspacePath,
+    beside_manifest,
     shaped,
 )
 from orchestrator.spec.skill import SkillReference
@@ -36,13 +37,17 @@ def at_least(floor: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def url_or_path(url: str, info: ValidationInfo) -> str:
+    return url if ":" in url else beside_manifest(url, info)
+
+
 def valid_schema(schema: Json) -> Json:
     import jsonschema
 
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise ValueError(f"not a JSON Schema: {error.message}") from None
+    except (jsonschema.SchemaError, TypeError, AttributeError) as error:
+        raise ValueError(f"not a JSON Schema: {getattr(error, 'message', error)}") from None
     return schema
 
 
@@ -99,7 +104,7 @@ class SandboxSpec(Resources):
 
 
 class GitSource(Spec):
-    url: Annotated[str, shaped(r"[^-\s\0][^\0\n]*", "a repository's URL or path")]
+    url: Annotated[str, shaped(r"[^-\s\0][^\0\n]*", "a repository's URL or path"), AfterValidator(url_or_path)]
     commit: Annotated[str, shaped(r"[0-9a-f]{40}", "a full commit id of 40 hex digits, since a branch or tag can move")]
 
 

@@ -36,6 +36,7 @@ class Observer:
         self.executable = None if execute is None else tuple(f"{f.rstrip('/')}/" for f in (*PROGRAMS, *execute))
         self.held: dict[str, tuple[Call, Message]] = {}
         self.known: dict[int, int] = {}  # the start time of each process that has exec'd
+        self.foreground = 0  # the session of the command that is being waited for
         self.workers: set[int] = set()
         self.blind = False  # some kernels let no process read another's memory
         self.connections = Connections(notices)
@@ -97,6 +98,7 @@ class Observer:
             call.answer(errno.EACCES)
         elif watched := [view for _, view in views if self.is_watched(view[0])]:
             notice.update(question=str(call.id), views=watched, cwd=os.path.realpath(f"/proc/{call.pid}/cwd"))
+            notice.update(session=process.session, foreground=process.session == self.foreground)
             self.held[str(call.id)] = call, notice
             self.notices.add(notice)
         else:
@@ -116,6 +118,9 @@ class Observer:
                 process = processes.Process(process.parent)
             return process.pid
         return session
+
+    def holds_up_command(self) -> bool:
+        return any(notice["session"] == self.foreground for _, notice in self.held.values())
 
     def decide(self, question: str, allowed: bool) -> None:
         if held := self.held.pop(question, None):

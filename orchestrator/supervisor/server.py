@@ -176,7 +176,7 @@ class Supervisor:
         self.workspace.put(request["entries"], data, request["input"])
 
     async def do_clear(self, *_: object) -> None:
-        self.workspace.clear()
+        self.workspace.clear(self.task.ruled)
 
     async def do_export(self, request: Message, _: bytes) -> None:
         self.workspace.export(request)

@@ -90,6 +90,7 @@ class Task:
         os.pwrite(self.cwd_file, f"{self.workdir}\n".encode(), 0)
         self.abi = min(landlock.abi(), settings["landlockAbi"])
         rules = settings["read"], settings["write"], settings["execute"]
+        self.ruled = [path for paths in rules for path in paths or ()]
         # The first Landlock cannot let a file move between folders, which breaks git and most builds.
         needed = self.abi >= 2 or (self.abi == 1 and settings["ownFileRules"])
         self.ruleset = landlock.build_ruleset(self.abi, *rules) if needed else None
@@ -157,7 +158,7 @@ class Task:
 
     async def run_in(self, shell: Shell, request: Message) -> Frame:
         self.commands += 1
-        self.idle_pid = 0
+        self.idle_pid, self.observer.foreground = 0, shell.pid
         reply: Message = {"pid": shell.pid}
         is_own = processes.started_since(self.background, self.worker.pid)
 
@@ -167,7 +168,7 @@ class Task:
 
         limits = request.get("whole", SHOWN_WHOLE), request["outputLimit"]
         output = Output(self.outputs, shell.output, str(self.commands), limits, lambda: end("output"))
-        timer = Countdown(request["timeout"], lambda: end("time"), lambda: bool(self.observer.held))
+        timer = Countdown(request["timeout"], lambda: end("time"), self.observer.holds_up_command)
         shell.start(request["command"], request.get("cwd") or self.cwd)
         self.watcher = self.watcher or asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
         try:
@@ -176,6 +177,7 @@ class Task:
             end("killed")
             status = -9
         timer.cancel()
+        self.observer.foreground = 0
         self.observer.connections.settle()
         summary, data = output.finish()
         if not request.get("cwd"):

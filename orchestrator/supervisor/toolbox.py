@@ -109,6 +109,9 @@ def plan(programs: list[str], path: str) -> Message:
     toolbox = Toolbox(path)
     missing = [name for name in [*CORE, *programs] if not toolbox.add(name) and name in programs]
     toolbox.add_links()
+    for entries in toolbox.entries.values():
+        if "python3" in entries:
+            entries.setdefault("python", "python3")  # Models type it, and many systems lack it.
     folders = {folder: entries for folder, entries in toolbox.entries.items() if entries}
     return {"folders": folders, "masks": toolbox.masks(), "missing": missing}
 

@@ -26,6 +26,8 @@ BYPRODUCTS = {
     ".tox",
     "node_modules",
 }
+VENV_PARTS = {"bin", "lib", "lib64", "include", "share", "pyvenv.cfg"}
+HISTORY = ("objects/", "refs/", "packed-refs", "HEAD")
 
 
 def full(path: str) -> str:
@@ -110,10 +112,10 @@ class Workspace:
         else:
             self.baseline[path] = (entry["kind"], entry.get("target"))
 
-    def clear(self) -> None:
-        """Folders stay, because file rules are bound to them."""
+    def clear(self, kept: list[str]) -> None:
+        """Folders that file rules are bound to stay."""
         for entry in list(walk()):
-            if entry["kind"] != "dir":
+            if entry["kind"] != "dir" or not any(f"{path}/".startswith(full(entry["path"]) + "/") for path in kept):
                 remove(full(entry["path"]))
 
     def unchanged(self, entry: Message) -> bool:
@@ -128,25 +130,35 @@ class Workspace:
         return fingerprint == before[3]
 
     def changes(self, wanted: list[str], live: bool) -> Iterator[Message]:
-        """What differs from the inputs. `wanted` names by-products that the Run asks for all the same."""
+        """What differs from the inputs. `wanted` names by-products that the Run asks for all the same.
+
+        Of other by-products only the names go, so that they cannot be used to hide a protected path.
+        """
         gone = set(self.baseline)
-        byproducts = BYPRODUCTS - set(wanted)
         skipping = "\0"
         for entry in walk(live):
             path, is_new = entry["path"], entry["path"] not in gone
             gone.discard(path)
-            if path.startswith(skipping):
-                if not is_new and not skipping.endswith(".git/") and not self.unchanged(entry):
-                    yield entry
-            elif entry["kind"] == "dir" and is_byproduct(path, is_new, byproducts, wanted):
+            if not path.startswith(skipping) and self.is_byproduct(path, wanted):
                 skipping = path + "/"
-                if is_new:
-                    yield {**entry, "kind": "byproduct"}
-            elif not self.unchanged(entry):
+            if not f"{path}/".startswith(skipping):
+                is_sent = True
+            elif skipping.endswith(".git/"):  # Of a repository that came in, the new commits are work.
+                is_sent = skipping[:-1] in self.baseline and path[len(skipping) :].startswith(HISTORY)
+            else:
+                is_sent = not is_new
+            if is_sent and not self.unchanged(entry):
                 yield entry
+            elif is_new and not is_sent and "/.git/" not in f"/{path}":
+                yield {"path": path, "kind": "byproduct"}
         for path in sorted(gone):
-            if ".git" in wanted or ".git" not in path.split("/"):
-                yield {"path": path, "kind": "deleted"}
+            yield {"path": path, "kind": "deleted"}
+
+    def is_byproduct(self, path: str, wanted: list[str]) -> bool:
+        folder, name = os.path.split(path)
+        if name in VENV_PARTS and path not in self.baseline and os.path.exists(full(f"{folder}/pyvenv.cfg")):
+            return os.path.basename(folder) not in wanted
+        return name in BYPRODUCTS and name not in wanted
 
     def export(self, request: Message) -> None:
         # Stale or planted bytecode must not stand in for the source that a check is meant to run.
@@ -157,11 +169,6 @@ class Workspace:
 
     def next_batch(self) -> Frame:
         return next(self.exporting, ({"entries": []}, b""))
-
-
-def is_byproduct(path: str, is_new: bool, byproducts: set[str], wanted: list[str]) -> bool:
-    name = os.path.basename(path)
-    return name in byproducts or (is_new and name not in wanted and os.path.exists(full(f"{path}/pyvenv.cfg")))
 
 
 def write(entry: Message, chunk: bytes) -> None:

@@ -1,11 +1,13 @@
 """The only way to a tool: through the gate, and onto the record."""
 
+import contextlib
 import json
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from orchestrator.errors import Stop
 from orchestrator.gate.gate import Call, Origin
 from orchestrator.record.events import UNKNOWN_TOOL, ToolCall, ToolReturned
 from orchestrator.record.past import Past
@@ -48,6 +50,7 @@ class Bench:
         self.gate, self.recorder = monitor.gate, monitor.recorder
         self.past = Past()
         """A call that is in it is not made again."""
+        self.interrupted: tuple[Tool, Json] | None = None
         self.shown = SHOWN_WHOLE
         """How much of one result the model gets, in bytes."""
         self.offered: dict[str, Tool] = {}
@@ -98,11 +101,18 @@ class Bench:
     async def make(self, tool: Tool, arguments: Json, call_id: str) -> Result:
         self.monitor.begin(call_id)
         self.sandbox.key, started = call_id, time.monotonic()
+        self.interrupted = tool, arguments
         result = await tool.run(arguments)
-        self.sandbox.key = None
+        self.sandbox.key = self.interrupted = None
         if notes := self.monitor.take_notes():
             result = replace(result, text="\n".join([result.text.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
         return self.returned(call_id, tool.name, result, time.monotonic() - started)
+
+    async def salvage(self) -> None:
+        """Records what a command had printed when the Run was stopped. Its key fetches that, and runs nothing."""
+        if self.interrupted and self.sandbox.key and self.interrupted[0].name == "shell":
+            with contextlib.suppress(Stop):
+                await self.make(*self.interrupted, self.sandbox.key)
 
     def reject(self, request: ToolCall, reason: str) -> Result:
         return self.returned(request.id, request.name, Result(f"Error: {reason}", failed=True, malformed=True))

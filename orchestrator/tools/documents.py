@@ -72,6 +72,8 @@ class Documents:
                 await sandbox.put(files, is_input=True)
             await sandbox.confine(Confinement(), {}, "document")
             done = await sandbox.run(f"python3 extract.py document{suffix}", SECONDS)
+            if sandbox.stopped:
+                raise sandbox.stopped
             if done.exit:
                 cause = (
                     f"it took over {SECONDS} s" if done.ended else done.output.decode(errors="replace").strip()[-300:]

@@ -2,11 +2,12 @@
 
 import io
 import posixpath
+import re
 from typing import Any, ClassVar
 
 from pydantic import Field
 
-from orchestrator.locations import WORKSPACE
+from orchestrator.locations import TASK_HOME, WORKSPACE
 from orchestrator.sandbox.sandbox import distrust
 from orchestrator.spec.base import Json
 from orchestrator.spec.globs import PathGlobs
@@ -24,8 +25,8 @@ class ReadArguments(Arguments):
 
     tool = "read_file"
     path: str = Field(min_length=1, max_length=4096)
-    offset: int = Field(1, ge=0, description="first line, from 1")
-    limit: int = Field(2000, ge=1, description="lines")
+    offset: int = Field(1, ge=0, le=10**9, description="first line, from 1")
+    limit: int = Field(2000, ge=1, le=10**9, description="lines")
 
 
 class WriteArguments(Arguments):
@@ -61,8 +62,11 @@ class FileTool:
     async def prepare(self, arguments: Json) -> Json:
         """Rules see the path with its links resolved."""
         arguments = self.arguments.checked(arguments)
+        if self.name == "write_file" and arguments["path"].endswith("/"):
+            raise BadCall("`path` must name a file; its folders are made with it")
+        given = re.sub("^~(?=/)", TASK_HOME, arguments["path"])
         try:
-            reply, _ = await self.sandbox.file("resolve", path=posixpath.join(self.sandbox.cwd, arguments["path"]))
+            reply, _ = await self.sandbox.file("resolve", path=posixpath.join(self.sandbox.cwd, given))
         except Refused as error:
             raise BadCall(f"the path cannot be used: {error}") from None
         path = str(reply.get("path"))

@@ -69,7 +69,7 @@ class Monitor(Watcher):
 
     async def answer(self, sandbox: Sandbox, attempt: Exec) -> None:
         outcome = await self.gate.admit_exec(
-            self.call_id, attempt.views, attempt.cwd, partial(read_script, sandbox, self.recorder)
+            self.call_id, attempt.views, attempt.cwd, attempt.foreground, partial(read_script, sandbox, self.recorder)
         )
         if not outcome.allowed:
             attempt.refused = True

@@ -127,3 +127,25 @@ def test_checks_get_a_fresh_sandbox_and_a_workspace_that_nothing_is_changing(eac
     assert [started.purpose for started in run.events("SandboxStarted")] == ["task", "check"]
     assert os.listdir(run.folder / "outputs") == ["log"]
     assert len(run.text("outputs/log").split()) == int(run.outputs[-1])
+
+
+def test_checks_after_setup_see_folders_as_the_task_left_them(each):
+    run = each.script(
+        "rm -r src", setup=["true"], inputs=[{"content": "", "to": "src/a"}], checks=[{"command": "test ! -e src"}]
+    )
+    assert run.end == "Succeeded"
+
+
+def test_by_products_hide_neither_work_nor_protected_paths(project):
+    run = project.script(
+        "python3 -m venv --without-pip app; echo w > app/main.py; mkdir node_modules; touch {app/lib,node_modules}/conftest.py",
+        policy={**OPEN, "files": {"protect": ["**/conftest.py"]}},
+        checks=[{"command": "! find . -name conftest.py | grep ."}],
+    )
+    assert (run.end, run.events("ResultsSaved")[0].changes) == ("Succeeded", {"app/main.py": "added"})
+    assert "protected paths were undone: app/lib/conftest.py, node_modules/conftest.py" in run.text("report.md")
+
+
+def test_what_a_stopped_command_had_printed_is_kept(each):
+    run = each.script("echo $((6 * 7))xyz; sleep 600", limits={"time": "2s"})
+    assert (run.end, run.outputs) == ("Stopped TimeLimit", ["42xyz\n[exit 137]"])

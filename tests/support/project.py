@@ -15,6 +15,7 @@ from orchestrator.locations import home
 from orchestrator.record.store import Store
 from orchestrator.spec.catalog import Catalog
 from orchestrator.spec.run import Run
+from tests.support import cluster
 
 ROOT = Path(__file__).parents[2]
 OPEN = {"default": "allow"}
@@ -95,13 +96,17 @@ class Project:
     def run(self, *others, ceiling=(), during=None, **spec):
         """Runs in this process. `during` is called with the controller and each entry."""
         catalog = Catalog.of_files([self.manifests(*others, **spec)])
-        planner = Planner(catalog, Catalog.of_files([self.save("ceiling.yaml", *ceiling)]) if ceiling else None)
+        planner = Planner(catalog, Catalog.of_operator(self.save("ceiling.yaml", *ceiling) if ceiling else None))
         plans = [planner.plan(run) for run in catalog.own(Run)]
         backend = self.backend
 
         async def execute():
             listeners = [lambda entry: during(controller, entry)] if during else []
-            async with LocalController(self.store, backend, 8, listeners) as controller:
+            async with (
+                cluster.backend(backend) as chosen,
+                LocalController(self.store, chosen, 8, listeners) as controller,
+            ):
+                controller.keeps_results_in_store = False
                 return await asyncio.gather(*(controller.submit(plan, self.folder / "results") for plan in plans))
 
         return Outcome(self.store, asyncio.run(execute())[0].id)

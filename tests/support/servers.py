@@ -47,10 +47,10 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, respond=None, certificate=None, port=0):
-        super().__init__(("127.0.0.1", port), Handler)
+    def __init__(self, respond=None, certificate=None, host="127.0.0.1"):
+        super().__init__((host, 0), Handler)
         self.seen, self.port = [], self.server_port
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{host}:{self.port}"
         if respond:
             self.respond = respond
         if certificate:
@@ -123,6 +123,10 @@ class Model(Server):
         """What the agent was told of each call, by its last request."""
         return [message["content"] for message in self.requests["agent"][-1]["messages"] if message["role"] == "tool"]
 
+    def next_reply(self, role, messages):
+        fallback = {"agent": finish(), "journal": "My note."}.get(role, verdict(True))
+        return self.scripts[role].popleft() if self.scripts[role] else fallback
+
     def respond(self, request):
         body = json.loads(request.body)
         judges = {"You review": "resultJudge", "You decide": "commandJudge"}
@@ -132,8 +136,7 @@ class Model(Server):
         if self.window and usage["prompt_tokens"] > self.window:
             return status(400, f"This model's maximum context length is {self.window} tokens")(request)
         self.requests[role].append(body)
-        script = self.scripts[role]
-        reply = script.popleft() if script else {"agent": finish(), "journal": "My note."}.get(role, verdict(True))
+        reply = self.next_reply(role, body["messages"])
         if callable(reply):
             return reply(request)
         request.start_stream()

@@ -34,7 +34,7 @@ class DockerBackend:
     name, canary = "docker", ""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.volumes = engine, Volumes(engine)
+        self.engine = engine
         self.prepared: dict[str, Image] = {}
         self.preparing = asyncio.Lock()
 
@@ -51,14 +51,14 @@ class DockerBackend:
         return self.prepared[key]
 
     async def stage(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
-        engine, volumes, name = self.engine, self.volumes, spec.image or DEFAULT_IMAGE
+        engine, volumes, name = self.engine, Volumes(self.engine, spec.runtime_class_name), spec.image or DEFAULT_IMAGE
         image = await images.obtain(engine, name, say)
         config = image["Config"] or {}
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         if programs is None:
             programs = env.get(DECLARED, "").split()
-        if not (runtime := await engine.call(volumes.find, "runtime")):
-            ours = await images.obtain(engine, DEFAULT_IMAGE, say)
+        ours = image if name == DEFAULT_IMAGE else await images.obtain(engine, DEFAULT_IMAGE, say)
+        if not (runtime := await engine.call(volumes.find, f"runtime {ours['Id']}")):
             runtime = await engine.see_through(volumes.stage_runtime, ours["Id"])
         toolbox: Json = {"volumes": {}, "masks": []}
         if "*" not in programs:

@@ -43,8 +43,8 @@ def archive(files: Files) -> bytes:
 class Volumes:
     """Blocking; call it through `Engine.call`."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.api = engine, engine.api
+    def __init__(self, engine: Engine, runtime_class: str | None = None) -> None:
+        self.engine, self.api, self.runtime_class = engine, engine.api, runtime_class or ""
         self.version = sha256(b"".join(supervisor_sources().values()))
 
     def find(self, key: str) -> Json | None:
@@ -72,7 +72,7 @@ class Volumes:
         command = ["env", "-C", f"{RUNTIME}/source", "python3", "-SBm", "supervisor.runtime", RUNTIME]
         mounts = [mount(volume, RUNTIME, read_only=False)]
         self.run(image, command, mounts, lambda name: self.api.put_archive(name, RUNTIME, sources))
-        return self.publish("runtime", {"volumes": {RUNTIME: volume}})
+        return self.publish(f"runtime {image}", {"volumes": {RUNTIME: volume}})
 
     def skills(self, image: str, files: Files) -> dict[str, str]:
         """Only a container gives a way into a volume, but it need not start."""
@@ -103,7 +103,10 @@ class Volumes:
         host = {**HARDENED, "ReadonlyRootfs": True, "Mounts": mounts, "LogConfig": {"Type": "json-file"}}
         config = {"Image": image, "Entrypoint": command, "User": "0", "WorkingDir": "/", "Env": ENV}
         try:
-            self.engine.create(name, {**config, "HostConfig": {**host, "Memory": 2**29, "PidsLimit": 64}})
+            self.engine.create(
+                name,
+                {**config, "HostConfig": {**host, "Memory": 2**29, "PidsLimit": 64, "Runtime": self.runtime_class}},
+            )
             before(name)
             self.api.start(name)
             if self.api.wait(name, timeout=120)["StatusCode"]:

@@ -55,6 +55,9 @@ class Destinations:
             for network in self.networks
         )
 
+    def is_named(self, host: str) -> bool:
+        return all(any(name != "*" and host_matches(name, host) for name, _ in self.entries(n)) for n in self.networks)
+
     def allows_address(self, host: str, port: int, address: Address) -> bool:
         """An address that is not public must itself be named; a name that merely leads there is not enough."""
 

@@ -128,7 +128,8 @@ class Egress:
             try:
                 found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
             except (OSError, UnicodeError) as error:
-                if company_proxy(host, port, "https"):  # Often only the proxy can resolve outside names.
+                # Often only the proxy can resolve outside names. It resolves inside ones too, so `*` will not do.
+                if company_proxy(host, port, "https") and self.destinations.is_named(host):
                     return []
                 raise Rejected(502, f"cannot resolve {host}: {error}") from None
             self.addresses.setdefault(host, list(dict.fromkeys(str(entry[4][0]) for entry in found)))
