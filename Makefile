@@ -1,5 +1,5 @@
 # demo, test and install each set up all that they need.
-.PHONY: demo test install lint crds images
+.PHONY: demo test install lint crds images bench
 
 demo: install
 	@examples/demo.sh
@@ -25,3 +25,12 @@ crds: install
 # Builds the controller and both sandbox images. With REGISTRY=registry.example.com/team it also pushes them.
 images: install
 	@REGISTRY="$(REGISTRY)" TAG="$(TAG)" scripts/images.sh
+
+YARDSTICK = PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python benchmarks/yardstick.py --repeat 5
+OURS = --side-reply '{"reason": "ok", "approve": true}' \
+	--command "OPENAI_BASE_URL={base_url} orchestrator run --backend docker --model scripted --task '{task}'"
+
+bench: install
+	$(YARDSTICK) $(OURS)
+	$(YARDSTICK) mini-swe-agent --image orchestrator-sandbox:local
+	.venv/bin/python -m benchmarks.features

@@ -48,6 +48,8 @@ class Canary:
         self.on_breach()
 
     async def is_reachable(self) -> bool:
+        if self.reachable:  # It was, while this pod waited in a pool. Nothing has run in it, so it may try again.
+            self.reachable, self.proving = False, asyncio.ensure_future(self.prove())
         if self.proving:
             await self.proving
         return self.reachable

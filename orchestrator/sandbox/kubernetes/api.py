@@ -28,6 +28,11 @@ class ApiError(Stop):
         self.status = status
 
 
+def describe(error: Exception) -> str:
+    """Never its repr: aiohttp's holds the request's headers, and with them our token."""
+    return f"{type(error).__name__}: {error}"
+
+
 class Api:
     def __init__(self, configuration: Any, tls: Any) -> None:
         self.configuration = configuration
@@ -73,7 +78,7 @@ class Api:
                     return text
                 problem = ApiError(reply.status, json.loads(text).get("message", "") if text.startswith("{") else text)
             except BROKEN as error:
-                problem = ApiError(503, f"the API server does not answer: {error!r}")
+                problem = ApiError(503, f"the API server does not answer: {describe(error)}")
             if (problem.status < 500 and problem.status != 429) or time.monotonic() > give_up:
                 raise problem
             await asyncio.sleep(0.5)
@@ -163,7 +168,7 @@ class Mirror:
             try:
                 version = await self.watch(version) or await self.relist()
             except (*BROKEN, ApiError, ValueError) as error:
-                log.warning("watching %s again after: %r", self.path, error)
+                log.warning("watching %s again after: %s", self.path, describe(error))
                 version = ""
                 await asyncio.sleep(1)
 

@@ -198,7 +198,7 @@ class KubernetesBackend:
         ]
         for outcome in await asyncio.gather(*adding, return_exceptions=True):
             if isinstance(outcome, Exception):
-                raise outcome if isinstance(outcome, Stop) else Stop("SandboxUnavailable", repr(outcome))
+                raise outcome if isinstance(outcome, Stop) else Stop("SandboxUnavailable", type(outcome).__name__)
 
 
 class Pod:

@@ -42,7 +42,7 @@ def main(base_url, name, steps, prompts):
     config["agent"]["max_consecutive_format_errors"] = 0
     if prompts == "short":
         config["agent"] |= {"system_template": SHORT, "instance_template": "{{task}}"}
-    for path in sorted(Path(__file__).parents[1].glob("small-tasks/*.yaml")):
+    for path in sorted(Path(__file__).parent.glob("small-tasks/*.yaml")):
         spec = yaml.safe_load(path.read_text())["spec"]
         model = CountingModel(model_name=f"openai/{name}", cost_tracking="ignore_errors", **config["model"])
         box = DockerEnvironment(
