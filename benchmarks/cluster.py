@@ -22,7 +22,7 @@ class TimedModel(ObedientModel):
 
 
 def metric(name):
-    text = kubectl("get", "--raw", f"/api/v1/namespaces/{HOME}/services/{RELEASE}:8080/proxy/metrics")
+    text = kubectl("get", "--raw", f"/api/v1/namespaces/{HOME}/services/{RELEASE}:9090/proxy/metrics")
     return float(re.search(rf"(?m)^{name} (\S+)", text)[1])
 
 
@@ -62,12 +62,9 @@ def measure(model):
     started = metric("process_cpu_seconds_total")
     time.sleep(10)
     idle = (metric("process_cpu_seconds_total") - started) / 10
-    print(
-        f"the replica: {memory / 1e6:.0f} MB, and {(metric('process_resident_memory_bytes') - memory) / LIVE / 1e6:.2f} MB a live Run"
-    )
-    print(
-        f"CPU: {(started - cpu) / LIVE * 1000:.0f} ms to start a Run, and {idle * 1000:.1f} ms a second with {LIVE} waiting"
-    )
+    growth = (metric("process_resident_memory_bytes") - memory) / LIVE
+    print(f"the replica: {memory / 1e6:.0f} MB, and {growth / 1e6:.2f} MB a live Run")
+    print(f"CPU: {(started - cpu) / LIVE * 1000:.0f} ms to start a Run; {idle * 1000:.1f} ms/s with {LIVE} waiting")
 
 
 def main():

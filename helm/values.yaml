@@ -27,6 +27,10 @@ database:
   size: 10Gi
   storageClassName: ""
 
+uploads: # inputs that `orchestrator run --server` sends; they lie in the database while a Run needs them
+  maxSize: 1Gi
+  quota: 2Gi # for each tenant
+
 signingKey:
   secretName: "" # an Ed25519 key in PEM form; without it, the first replica makes one
   secretKey: key.pem

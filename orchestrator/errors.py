@@ -28,7 +28,8 @@ REASONS = {
     Phase.Stopped: "TimeLimit TokenLimit StepLimit ToolCallLimit CostLimit RefusalLimit ContextLimit "
     "BudgetLimit RepeatLimit MemoryLimit DiskLimit ProcessLimit",
     Phase.Error: "ModelUnavailable JudgeUnavailable SandboxUnavailable SandboxLost ProtectionMissing ToolUnavailable "
-    "ControllerLost RecordUnavailable CollectorUnavailable InvalidInput ResultsNotSaved InternalError",
+    "ControllerLost RecordUnavailable CollectorUnavailable ServerUnavailable InvalidInput ResultsNotSaved "
+    "InternalError",
     Phase.Cancelled: "Cancelled",
 }
 PHASES = {reason: phase for phase, reasons in REASONS.items() for reason in reasons.split()}
@@ -51,6 +52,18 @@ class InvalidInput(Stop):
 
 class NotFound(InvalidInput):
     """A name that nothing has yet. On a cluster, the Run waits for it."""
+
+
+class Denied(InvalidInput):
+    """The caller of a server may not do that."""
+
+
+class Conflict(InvalidInput):
+    """The Run is not in the state that the request takes for granted."""
+
+
+class TooMuch(InvalidInput):
+    """A server has no room for more just now."""
 
 
 class HandedOver(Stop):

@@ -17,6 +17,16 @@ def home() -> Path:
     return platformdirs.user_state_path("orchestrator")
 
 
+def whoami() -> str:
+    import getpass
+
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # no passwd entry
+        user = f"uid {os.getuid()}"
+    return f"{user}@{os.uname().nodename}"
+
+
 def bundled(name: str) -> Path:
     """A folder that ships with the product: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent

@@ -30,6 +30,7 @@ if [ "$(uname)" = Linux ]; then
         need python3-venv /usr/bin/python3 -c "import ensurepip"
         need python3-pytest test -x /usr/bin/pytest
         need libc6-dev test -e /usr/include/stdio.h
+        need chromium command -v chromium
         need ripgrep test -x /usr/bin/rg
         for program in gcc jq curl; do
             need "$program" test -x "/usr/bin/$program"

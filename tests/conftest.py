@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,7 @@ from orchestrator.errors import Stop
 from orchestrator.sandbox.choose import choose_backend
 from tests.support import cluster, images
 from tests.support.project import Project
+from tests.support.served import Served
 from tests.support.servers import Model, Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
@@ -93,3 +95,21 @@ def on_local(project):
     require("local")
     project.choose_backend = lambda: "local"
     return project
+
+
+@pytest.fixture
+def served(project):
+    server = Served(project)
+    yield server
+    if server.process.poll() is None:
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -176,7 +176,7 @@ def test_apply_wait_and_read_the_result(platform):
     assert bundle.read("results/outputs/out") == b"from a map\ninline\n"
     assert b"canary-platform-key" not in bundle.read("events.jsonl")
     assert pods_of(run) == []
-    metrics = kubectl("get", "--raw", f"/api/v1/namespaces/{HOME}/services/{RELEASE}:8080/proxy/metrics")
+    metrics = kubectl("get", "--raw", f"/api/v1/namespaces/{HOME}/services/{RELEASE}:9090/proxy/metrics")
     assert f'orchestrator_runs_total{{phase="Succeeded",reason="Completed",tenant="{A}"}} 1' in metrics
 
 

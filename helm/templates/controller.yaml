@@ -22,7 +22,7 @@ spec:
       annotations: {{ merge (dict
         "checksum/settings" (include (print .Template.BasePath "/settings.yaml") . | sha256sum)
         "prometheus.io/scrape" "true"
-        "prometheus.io/port" "8080") .Values.podAnnotations | toJson }}
+        "prometheus.io/port" "9090") .Values.podAnnotations | toJson }}
     spec:
       {{- include "orchestrator.podBasics" . | nindent 6 }}
       serviceAccountName: {{ .Release.Name }}
@@ -37,11 +37,11 @@ spec:
         - name: controller
           {{- include "orchestrator.containerBasics" . | nindent 10 }}
           args: [serve, --settings, /etc/orchestrator/settings.json]
-          ports: [{name: http, containerPort: 8080}]
+          ports: [{name: http, containerPort: 8080}, {name: metrics, containerPort: 9090}]
           resources: {{ toJson .Values.resources }}
-          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, failureThreshold: 300, timeoutSeconds: 5}
-          readinessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10, failureThreshold: 6}
+          startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 1, failureThreshold: 300, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 10}
+          livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 10, failureThreshold: 6}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             # An allowed git server must not be able to send the controller on to somewhere else.

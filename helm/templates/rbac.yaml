@@ -30,6 +30,8 @@ rules:
   - {apiGroups: [orchestrator.dev], resources: [runs, policies, models, mcpservers, skills], verbs: [get, list, watch]}
   - {apiGroups: [orchestrator.dev], resources: [runs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [{{ range list "runs" "policies" "models" "mcpservers" "skills" }}{{ . }}.orchestrator.dev, {{ end }}]
@@ -60,3 +62,12 @@ metadata:
 rules:
   - {apiGroups: [orchestrator.dev], resources: [runs, policies, models, mcpservers, skills], verbs: [{{ $verbs }}]}
 {{- end }}
+---
+# Not part of edit or admin: whoever submits a Run cannot also approve its calls, unless they are given this too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-approve
+rules:
+  - {apiGroups: [orchestrator.dev], resources: [runs], verbs: [get, list, watch]}
+  - {apiGroups: [orchestrator.dev], resources: [runs/approval], verbs: [create]}

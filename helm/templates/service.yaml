@@ -6,7 +6,7 @@ metadata:
   labels: {{- include "orchestrator.labels" . | nindent 4 }}
 spec:
   selector: {{- include "orchestrator.labels" . | nindent 4 }}
-  ports: [{name: http, port: 8080, targetPort: http}]
+  ports: [{name: http, port: 8080, targetPort: http}, {name: metrics, port: 9090, targetPort: metrics}]
 {{- with .Values.ingress }}
 {{- if .enabled }}
 ---

@@ -20,6 +20,7 @@ data:
     "tenants" .Values.tenants
     "sandboxes" $sandboxes
     "runsPerReplica" .Values.runsPerReplica
+    "uploads" .Values.uploads
     "leaseDuration" .Values.leaseDuration
     "manifests" "/etc/orchestrator" | toJson | quote }}
   manifests.yaml: |

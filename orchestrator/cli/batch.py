@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from orchestrator.errors import InvalidInput, Phase
 from orchestrator.gate.programs import STEERING_VARIABLE
-from orchestrator.record.status import Status
+from orchestrator.record.status import StoredRun
 from orchestrator.spec.base import read_text
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
@@ -57,16 +57,16 @@ def for_each(runs: list[Sourced[Run]], rows: dict[int, dict[str, str]]) -> Itera
             yield Sourced(run.changed(metadata=metadata, spec=run.spec.changed(sandbox=sandbox)), entry.source)
 
 
-def junit(results: list[tuple[Run, Status]]) -> bytes:
+def junit(results: list[StoredRun]) -> bytes:
     kinds = {Phase.Failed: "failure", Phase.Stopped: "failure", Phase.Error: "error", Phase.Cancelled: "error"}
-    found = [kinds.get(status.phase) for _, status in results]
+    found = [kinds.get(run.status.phase) for run in results]
     counts = {"tests": len(found), "failures": found.count("failure"), "errors": found.count("error")}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", {name: str(n) for name, n in counts.items()}, name="orchestrator")
-    for (run, status), kind in zip(results, found, strict=True):
-        group = run.metadata.labels.get("batch", "orchestrator")
+    for run, kind in zip(results, found, strict=True):
+        status, group = run.status, run.labels.get("batch", "orchestrator")
         case = ElementTree.SubElement(
-            suite, "testcase", name=run.name, classname=inert(group), time=f"{status.seconds:.3f}"
+            suite, "testcase", name=run.asked_name, classname=inert(group), time=f"{status.seconds or 0:.3f}"
         )
         if kind:
             ElementTree.SubElement(case, kind, type=status.reason, message=inert(status.message))

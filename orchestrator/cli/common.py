@@ -1,21 +1,20 @@
 """Options and output that commands share. All text is made inert on its way out."""
 
 import asyncio
-import getpass
 import json
 import os
-import socket
 import sys
 from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO, TypeVar
 
 from cyclopts import Parameter, validators
 
-from orchestrator.locations import home
+from orchestrator.locations import home, whoami
 from orchestrator.text import inert
 
 if TYPE_CHECKING:
+    from orchestrator.desk.desk import Desk
     from orchestrator.record.store import Store
 
 T = TypeVar("T")
@@ -28,6 +27,16 @@ CeilingFile = Annotated[
     Path | None,
     Parameter(name="--ceiling", env_var="ORCHESTRATOR_CEILING", help="A file with the operator's ceiling Policy."),
 ]
+Positive = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+BackendOption = Annotated[
+    Literal["auto", "docker", "local"],
+    Parameter(env_var="ORCHESTRATOR_BACKEND", help="auto takes Docker if it answers, else local."),
+]
+ServerUrl = Annotated[
+    str | None,
+    Parameter(env_var="ORCHESTRATOR_SERVER", help="A server's URL. Its token goes in ORCHESTRATOR_TOKEN."),
+]
+Namespace = Annotated[str | None, Parameter(name=["--namespace", "-n"], help="The tenant.")]
 STYLES = {"good": "32", "bad": "31", "warn": "33", "dim": "2", "bold": "1"}
 PHASE_STYLES = {"Succeeded": "good", "Failed": "bad", "Error": "bad", "Stopped": "warn", "AwaitingApproval": "warn"}
 
@@ -71,9 +80,12 @@ def open_store() -> "Store":
     return store
 
 
-def whoami() -> str:
-    try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # no passwd entry
-        user = f"uid {os.getuid()}"
-    return f"{user}@{socket.gethostname()}"
+def open_desk(server: str | None) -> "Desk":
+    if server:
+        from orchestrator.desk.remote import RemoteDesk
+
+        return RemoteDesk(server)
+    from orchestrator.controller.owners import sweep
+    from orchestrator.desk.local import LocalDesk
+
+    return LocalDesk(store := open_store(), whoami(), while_waiting=lambda: wait_for(sweep(store)))

@@ -1,38 +1,42 @@
 """Commands that look back over finished Runs."""
 
-import json
 import math
-from collections import defaultdict
-from datetime import UTC, datetime
 
-from orchestrator.cli.common import AsJson, RunName, Selector, open_store, print_json, print_table, say, whoami
-from orchestrator.cli.timeline import headline
+from orchestrator.cli.common import (
+    AsJson,
+    Namespace,
+    RunName,
+    Selector,
+    ServerUrl,
+    open_desk,
+    print_json,
+    print_table,
+    say,
+)
+from orchestrator.desk.desk import Spent
+from orchestrator.desk.timeline import headline
 from orchestrator.errors import EXIT_CODES, InvalidInput
 from orchestrator.evaluate import figures
-from orchestrator.evaluate.compare import difference
-from orchestrator.record.status import Rework, Status
+from orchestrator.evaluate.compare import difference, shown
+from orchestrator.spec.load import checked
 from orchestrator.text import one_line
 
 
-def cost(*, by: str | None = None, selector: Selector = "", as_json: AsJson = False) -> None:
+def cost(
+    *,
+    by: str | None = None,
+    selector: Selector = "",
+    namespace: Namespace = None,
+    server: ServerUrl = None,
+    as_json: AsJson = False,
+) -> None:
     """Show the cost per solved task of past Runs: all that they cost, judges and rework included, over those solved.
 
     Parameters
     ----------
-    by: model, skill, name, or label:KEY.
+    by: model, skill, name, tenant, or label:KEY.
     """
-    if by not in (None, "model", "skill", "name") and not (by or "").startswith("label:"):
-        raise InvalidInput(f"--by {by}: choose from model, skill, name and label:KEY")
-    store = open_store()
-    labels, rework = store.labels(), store.rework()
-    groups: dict[str, list[list[Status]]] = defaultdict(list)
-    for run in store.runs(selector, list(EXIT_CODES)):
-        keys = {f"label:{key}": value for key, value in labels[run.status.id].items()}
-        keys |= {"model": run.status.model or "", "skill": "+".join(run.status.skills), "name": run.name}
-        # Replays cost nothing, and would flatter any figure that they were mixed into.
-        name = (keys.get(by) or "(none)" if by else "all") + "\0" * run.status.replay
-        groups[name].append([run.status])
-    results = [figures.figures(name.rstrip("\0"), runs, len(runs), rework) for name, runs in sorted(groups.items())]
+    results = figures.grouped(open_desk(server).runs(selector, EXIT_CODES, namespace), by)
     for found in results if as_json else ():
         print_json(found.model_dump(mode="json"))
     if not as_json:
@@ -49,6 +53,7 @@ def rework(
     solved: bool = False,
     unsolved: bool = False,
     comment: str = "",
+    server: ServerUrl = None,
     as_json: AsJson = False,
 ) -> None:
     """Record what a person spent on a Run's result, so that cost per solved task counts it.
@@ -68,23 +73,20 @@ def rework(
         amounts or solved or unsolved
     ):
         raise InvalidInput("give --cost, or --minutes with --rate, as amounts that are not negative")
-    store = open_store()
-    status, dollars = store.find(run, finished=True).status, cost or (minutes or 0) * (rate or 0) / 60
-    verdict = solved if solved or unsolved else None
-    entry = Rework(
-        cost_usd=dollars, minutes=minutes, solved=verdict, by=whoami(), at=datetime.now(UTC), comment=comment
-    )
-    store.add_rework(status.id, entry)
+    desk = open_desk(server)
+    status, dollars = desk.find(run, finished=True).status, cost or (minutes or 0) * (rate or 0) / 60
+    spent = {"costUSD": dollars, "minutes": minutes, "solved": solved if solved or unsolved else None}
+    entry = desk.add_rework(status.id, checked(Spent, {**spent, "comment": comment}, "the options"))
     print_json({"run": status.id, **entry.dump()}) if as_json else say(
         f"Recorded ${dollars:,.2f} of rework on {status.id}"
     )
 
 
-def diff(first: RunName, second: RunName, /, *, as_json: AsJson = False) -> None:
+def diff(first: RunName, second: RunName, /, *, server: ServerUrl = None, as_json: AsJson = False) -> None:
     """Show which pins of two Runs differ, and the first step at which they part."""
-    store = open_store()
-    runs = [store.find(first), store.find(second)]
-    found = difference(*(store.entries(run.status.id) for run in runs))
+    desk = open_desk(server)
+    runs = [desk.find(first), desk.find(second)]
+    found = difference(*(desk.entries(run.status.id) for run in runs))
     if as_json:
         return print_json({"runs": [run.status.id for run in runs], **found})
     for sign, run in zip("-+", runs, strict=True):
@@ -92,9 +94,7 @@ def diff(first: RunName, second: RunName, /, *, as_json: AsJson = False) -> None
     say("\nPins that differ" if found["pins"] else "\nAll pins are the same.", "bold")
     for name, values in found["pins"].items():
         say(f"  {name}")
-        print_sides(
-            ["(none)" if v is None else v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
-        )
+        print_sides([shown(value) for value in values])
     if not (parting := found["parting"]):
         return say("\nThey took the same steps, with the same results.", "bold")
     say(f"\nThey part at step {parting['step']}", "bold")

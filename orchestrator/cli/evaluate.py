@@ -3,31 +3,40 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter, validators
-
-from orchestrator.cli.common import AsJson, CeilingFile, open_store, print_json, print_table, say, wait_for, warn
+from orchestrator.cli.common import (
+    AsJson,
+    BackendOption,
+    CeilingFile,
+    Namespace,
+    Positive,
+    ServerUrl,
+    open_desk,
+    open_store,
+    print_json,
+    print_table,
+    say,
+    wait_for,
+    warn,
+)
 from orchestrator.cli.progress import Progress
-from orchestrator.cli.run import run_plans
-from orchestrator.cli.timeline import headline
+from orchestrator.cli.supervise import supervise
 from orchestrator.controller.models import Models
-from orchestrator.controller.plan import NO_MODEL, Plan, Planner
+from orchestrator.controller.plan import NO_MODEL
+from orchestrator.desk.launch import Here, launcher
+from orchestrator.desk.timeline import headline
 from orchestrator.errors import EXIT_CODES, InvalidInput, Phase, Stop
 from orchestrator.evaluate import figures, judges, suite
 from orchestrator.evaluate.page import page
 from orchestrator.gate.rules import Policies
 from orchestrator.llm.metered import Meter, MeteredChat
-from orchestrator.locations import bundled
+from orchestrator.locations import bundled, home
 from orchestrator.record.redact import Secrets
-from orchestrator.record.status import Status
+from orchestrator.record.status import StoredRun
 from orchestrator.record.store import Store
-from orchestrator.sandbox.backend import BackendName
 from orchestrator.spec.base import Json
 from orchestrator.spec.catalog import Catalog
 from orchestrator.spec.run import Run
-
-Positive = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 
 
 def evaluate(
@@ -39,9 +48,11 @@ def evaluate(
     model: str | None = None,
     judge: str | None = None,
     judge_set: Path | None = None,
-    backend: Annotated[BackendName, Parameter(env_var="ORCHESTRATOR_BACKEND")] = "auto",
+    backend: BackendOption = "auto",
     out: Path = Path("results"),
     ceiling: CeilingFile = None,
+    server: ServerUrl = None,
+    namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> int:
     """Measure the solve rate and cost per solved task of variants, or a judge's error rates. Run it again to resume.
@@ -72,46 +83,54 @@ def evaluate(
         (folder := out / f"eval-{name}").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidInput(f"cannot write results to {out}: {error.strerror}") from None
-    store = open_store()
     if is_about_judge:
         cases = judges.read_cases(judge_set or bundled("judge-sets") / "default.jsonl")
-        report = wait_for(measure_judge(catalog, judge or "default", cases, store, folder, parallel))
+        report = wait_for(measure_judge(catalog, judge or "default", cases, open_store(), folder, parallel))
         return report_judge({**report, "labels": str(judge_set or "the bundled, model-labelled set")}, folder, as_json)
 
+    if server and harbor:
+        raise InvalidInput("Harbor tasks build their images on this machine, and so cannot go to a server")
     varied = suite.read_variants(variants)
     tasks = [*map(suite.Task, catalog.own(Run)), *(wait_for(suite.harbor_task(task, warn)) for task in harbor)]
-    planner = Planner(catalog, Catalog.of_operator(ceiling))
-    trials, past = list(suite.trials(name, tasks, varied, repeat, planner, out)), suite.past_runs(store, name)
-    plans = [trial.plan for trial in trials if not suite.is_settled(past.get(trial.key, []))]
-    warn(f"{len(plans)} of {len(trials)} trials to run")
+    starter, desk = (
+        launcher(server, catalog, ceiling, namespace, folder / "runs", warn, backend, parallel),
+        open_desk(server),
+    )
+    starter.kept_out += [str(out.resolve()), str(home().resolve())]
+    if isinstance(starter, Here):
+        starter.narrowing = {task.run.manifest.name: task.narrowing for task in tasks if task.narrowing}
+    trials = list(suite.trials(name, tasks, varied, repeat, starter.digests, starter.kept_out))
+    past = suite.by_trial(desk.runs(selector := f"eval={name},trial", tenant=namespace))
+    runs = [trial.run for trial in trials if not suite.is_settled(past.get(trial.key, []))]
+    warn(f"{len(runs)} of {len(trials)} trials to run")
     progress = Progress(is_batch=True, quiet=True)
 
-    def on_end(plan: Plan, status: Status) -> None:
-        about = f"{'solved  ' if status.solved else 'unsolved'} {plan.run.metadata.labels['variant']}"
-        progress.print(
-            f"{about} {headline(plan.run.name, status)}" + f": {status.message}" * (status.phase is Phase.Error)
-        )
+    def on_end(run: StoredRun) -> None:
+        status = run.status
+        about = f"{'solved  ' if status.solved else 'unsolved'} {run.labels['variant']}"
+        progress.print(f"{about} {headline(run.name, status)}" + f": {status.message}" * (status.phase is Phase.Error))
 
-    statuses = wait_for(run_plans(plans, backend, parallel, folder / "runs", progress, on_end)) if plans else []
-    report_trials(name, trials, store, folder, as_json)
-    return max((EXIT_CODES[status.phase] for status in statuses if not suite.is_settled([status])), default=0)
+    ends = supervise(starter.launch(runs), progress, on_end) if runs else []
+    for end in ends:  # On a cluster, one that was deleted while it waited is in no list.
+        past.setdefault(end.labels["trial"], []).append(end)
+    report_trials(name, trials, past | suite.by_trial(desk.runs(selector, tenant=namespace)), folder, as_json)
+    return max((EXIT_CODES[end.status.phase] for end in ends if not suite.is_settled([end])), default=0)
 
 
-def report_trials(name: str, trials: list[suite.Trial], store: Store, folder: Path, as_json: bool) -> None:
-    past, rework = suite.past_runs(store, name), store.rework()
-    by_variant: dict[str, dict[str, list[list[Status]]]] = {}
+def report_trials(
+    name: str, trials: list[suite.Trial], past: dict[str, list[StoredRun]], folder: Path, as_json: bool
+) -> None:
+    by_variant: dict[str, dict[str, list[list[StoredRun]]]] = {}
     for trial in trials:
-        by_variant.setdefault(trial.variant, {}).setdefault(trial.task, []).append(past[trial.key])
+        by_variant.setdefault(trial.variant, {}).setdefault(trial.run.manifest.name, []).append(past[trial.key])
     results, cells, details = [], dict[str, dict[str, str]](), []
     for variant, tasks in by_variant.items():
-        results.append(
-            figures.figures(variant, [runs for attempts in tasks.values() for runs in attempts], len(tasks), rework)
-        )
+        results.append(figures.figures(variant, [runs for attempts in tasks.values() for runs in attempts], len(tasks)))
         for task, attempts in tasks.items():
-            solved = figures.figures(task, attempts, 1, rework).solved
-            reasons = sorted({runs[-1].reason for runs in attempts} - {"Completed"})
+            solved = figures.figures(task, attempts, 1).solved
+            reasons = sorted({runs[-1].status.reason for runs in attempts} - {"Completed"})
             cells.setdefault(task, {})[variant] = " ".join([f"{solved}/{len(attempts)}", *reasons])
-            last = [runs[-1].dump(include={"id", "phase", "reason", "solved", "reward"}) for runs in attempts]
+            last = [runs[-1].status.dump(include={"id", "phase", "reason", "solved", "reward"}) for runs in attempts]
             details.append({"task": task, "variant": variant, "solved": solved, "runs": last})
     report = {"name": name, "variants": [found.model_dump(mode="json") for found in results], "tasks": details}
     (folder / "report.json").write_text(json.dumps(report, indent=2))

@@ -7,7 +7,7 @@ from typing import Annotated
 import yaml
 from cyclopts import App, Parameter
 
-from orchestrator.cli.common import AsJson, CeilingFile, Selector, open_store, print_json, say
+from orchestrator.cli.common import AsJson, CeilingFile, Selector, ServerUrl, open_desk, print_json, say
 from orchestrator.errors import InvalidInput
 from orchestrator.gate.rules import Policies, strictest
 from orchestrator.spec.base import API_VERSION, read_text
@@ -90,7 +90,13 @@ def show(policy: PolicyName, /, *, as_json: AsJson = False) -> None:
 
 @app.command
 def replay(
-    policy: PolicyName, /, *runs: str, selector: Selector = "", as_ceiling: bool = False, as_json: AsJson = False
+    policy: PolicyName,
+    /,
+    *runs: str,
+    selector: Selector = "",
+    as_ceiling: bool = False,
+    server: ServerUrl = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show which past decisions a policy would change.
 
@@ -101,10 +107,10 @@ def replay(
     """
     from orchestrator.gate.replay import compare
 
-    resolved, store = resolve(policy), open_store()
+    resolved, desk = resolve(policy), open_desk(server)
     total = changed = 0
-    for run in [store.find(reference) for reference in runs] or reversed(store.runs(selector)):
-        for found in compare(store.entries(run.status.id), resolved, as_ceiling):
+    for run in [desk.find(reference) for reference in runs] or reversed(desk.runs(selector)):
+        for found in compare(desk.entries(run.status.id), resolved, as_ceiling):
             total += 1
             if found.before == found.after:
                 continue

@@ -9,8 +9,9 @@ import termios
 import time
 from collections.abc import Callable
 
-from orchestrator.cli.common import styled, whoami
-from orchestrator.cli.timeline import count, describe, totals
+from orchestrator.cli.common import styled
+from orchestrator.desk.timeline import count, describe, totals
+from orchestrator.locations import whoami
 from orchestrator.record import events
 from orchestrator.record.status import Status, opening
 from orchestrator.spec.base import Json

@@ -1,30 +1,95 @@
 """The serve command."""
 
+import asyncio
 import contextlib
 import logging
+import signal
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from orchestrator.cli.common import wait_for
-from orchestrator.cli.run import export_telemetry
-from orchestrator.platform import replica
-from orchestrator.platform.settings import Settings
+from orchestrator.cli.common import BackendOption, CeilingFile, Positive, say, wait_for, warn
+from orchestrator.controller.controller import LocalController
+from orchestrator.desk.remote import TOKEN_FILE, is_loopback
+from orchestrator.errors import InvalidInput, Stop
+from orchestrator.locations import home, whoami
+from orchestrator.record.otlp_settings import exporting
+from orchestrator.record.store import Store
+from orchestrator.sandbox.egress.upstream import authority
+from orchestrator.server.app import listen, open_doors
+from orchestrator.server.host import UploadLimits
+from orchestrator.server.machine import Machine, announcing, kept_token
+from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.run import Run
 
 
 def serve(
-    *, settings: Path, address: Annotated[str, Parameter(env_var="POD_IP")], kubeconfig: str | None = None
+    *files: Annotated[Path, Parameter(allow_leading_hyphen=False)],
+    host: str = "127.0.0.1",
+    port: int = 8420,
+    model: str | None = None,
+    backend: BackendOption = "auto",
+    parallel: Positive = 32,
+    ceiling: CeilingFile = None,
+    settings: Annotated[Path | None, Parameter(show=False)] = None,
+    address: Annotated[str, Parameter(env_var="POD_IP", show=False)] = "",
+    kubeconfig: Annotated[str | None, Parameter(show=False)] = None,
 ) -> None:
-    """Be a replica of the controller on Kubernetes. The Helm chart runs this.
+    """Serve the HTTP API and the web console, and run what is submitted.
 
     Parameters
     ----------
-    settings: The file that the chart makes from its values.
-    address: Where pods would reach this replica, were they not cut off.
-    kubeconfig: In place of the pod's service account.
+    files: Models, Policies, McpServers and Skills that submitted Runs can name.
+    host: The address to listen on. Any but loopback belongs behind a proxy that speaks TLS.
+    port: 0 takes a free one.
+    model: The model's name at the default endpoint.
+    parallel: How many Runs go at once.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
+    with exporting(warn) as exporters:
+        if settings:  # The Helm chart gives these.
+            from orchestrator.platform import replica
+            from orchestrator.platform.settings import Settings
+
+            return wait_for(replica.serve(Settings.read(settings), address, kubeconfig, exporters))
+        own, operator = Catalog.of_files(files, model), Catalog.of_operator(ceiling)
+        if runs := own.own(Run):
+            raise InvalidInput(f"{runs[0].source}: a server takes its Runs from `orchestrator run --server URL`")
+        if operator:
+            operator.main_policy(str(ceiling))
+        controller = LocalController(Store(home()), backend, parallel, exporters)
+        return wait_for(serve_machine(controller, own, operator, host, port))
+
+
+async def until_signal() -> None:
+    leaving = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+    await leaving.wait()
+    asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C leaves at once.
+
+
+async def serve_machine(
+    controller: LocalController, own: Catalog, operator: Catalog | None, host: str, port: int
+) -> None:
+    listener = listen(host, port)
+    port = listener.getsockname()[1]
+    token = kept_token(home() / TOKEN_FILE, "ORCHESTRATOR_TOKEN")
+    machine = Machine(controller, token, whoami(), own, operator, UploadLimits())
     with contextlib.ExitStack() as stack:
-        wait_for(replica.serve(Settings.read(settings), address, kubeconfig, export_telemetry(stack)))
+        if listener.getsockname()[0] in ("127.0.0.1", "0.0.0.0"):
+            stack.enter_context(announcing(home(), port))
+        async with controller, open_doors(machine, home(), listener):
+            machine.resume_own()
+            stack.callback(asyncio.create_task(machine.keep_sweeping()).cancel)
+            url = (
+                f"http://{authority(listener.getsockname()[0].replace('0.0.0.0', '127.0.0.1'), port, always_port=True)}"
+            )
+            say(f"Console:  {url}/login#token={token}\nCommands: export ORCHESTRATOR_SERVER={url}")
+            print(end="", flush=True)
+            if not is_loopback(host):
+                warn("Other machines can reach this port, and the token travels in clear: put a TLS proxy before it.")
+            await until_signal()
+            await controller.wind_down(Stop("Cancelled", "the server was stopped"))

@@ -1,21 +1,31 @@
 """What a Run's policies, taken together, ask of its sandbox."""
 
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
+from orchestrator.controller.results import holds_results
 from orchestrator.errors import Stop
 from orchestrator.locations import WORKSPACE
 from orchestrator.sandbox.inputs import PathTest
 from orchestrator.sandbox.sandbox import Confinement
 from orchestrator.spec.catalog import ResolvedPolicy
 from orchestrator.spec.globs import PathGlobs
+from orchestrator.spec.policy import Files
 from orchestrator.spec.run import SandboxSpec
 
 Policies = Sequence[ResolvedPolicy]
 
 
-def withholding(policies: Policies) -> PathTest:
-    pairs = [(PathGlobs(policy.spec.files.withhold), PathGlobs(policy.spec.files.admit)) for policy in policies]
+def own_paths(home: Path, out: Path, kept_out: Collection[str]) -> PathTest:
+    """Host paths that never become inputs: the record, earlier results, and what would give hidden checks away."""
+    paths, results = {os.path.realpath(home), *kept_out}, os.path.realpath(out)
+    return lambda path: path in paths or holds_results(path, results)
+
+
+def withholding(rules: Iterable[Files]) -> PathTest:
+    pairs = [(PathGlobs(files.withhold), PathGlobs(files.admit)) for files in rules]
     return lambda path: any(path in withheld and path not in admitted for withheld, admitted in pairs)
 
 

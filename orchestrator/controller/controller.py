@@ -28,8 +28,6 @@ INBOX_SECONDS = 0.1
 
 
 class Controller:
-    choosing: asyncio.Future[Backend] | None = None
-
     def __init__(
         self, store: Store, backend: BackendName | Backend, parallel: int, listeners: Iterable[Listener] = ()
     ) -> None:
@@ -38,6 +36,7 @@ class Controller:
         self.models, self.signer = Models(store), Signer(store.folder)
         self.slots = asyncio.Semaphore(parallel)
         self.executions: dict[str, Execution] = {}
+        self.backends: dict[str, asyncio.Task[Backend]] = {}
 
     async def __aenter__(self) -> Self:
         require_git()
@@ -48,11 +47,14 @@ class Controller:
         self.reading.cancel()
         await self.models.close()
 
-    async def backend(self) -> Backend:
+    async def backend(self, name: str | None = None) -> Backend:
+        """A Run that is resumed names the one that has its sandbox."""
         if not isinstance(self.chosen, str):
             return self.chosen
-        self.choosing = self.choosing or asyncio.create_task(choose_backend(self.chosen))
-        return await asyncio.shield(self.choosing)
+        choosing = self.backends.get(name := name or self.chosen)
+        if not choosing or (choosing.done() and choosing.exception()):  # A server outlives an absent daemon.
+            choosing = self.backends[name] = asyncio.create_task(choose_backend(cast(BackendName, name)))
+        return await asyncio.shield(choosing)
 
     def submit(self, plan: Plan, out: Path, run_id: str | None = None, slot: int | None = None) -> asyncio.Task[Status]:
         recorder = Recorder(self.store, run_id or secrets.token_hex(6), plan.secrets, self.listeners)
@@ -71,8 +73,6 @@ class Controller:
         recorder = Recorder(self.store, run_id, plan.secrets, self.listeners)
         past = Past(recorder.take_over())
         handle = self.stored_handle(run_id)  # Only now can the last controller no longer change it.
-        if handle.backend in ("docker", "local"):
-            self.chosen = cast(BackendName, handle.backend)
         return self.start(Execution(plan, handle, recorder, self, past))
 
     def start(self, execution: Execution) -> asyncio.Task[Status]:
@@ -83,6 +83,12 @@ class Controller:
     def stop_all(self, stop: Stop) -> None:
         for execution in self.executions.values():
             execution.stop(stop)
+
+    async def wind_down(self, stop: Stop) -> None:
+        """Returns once every Run has saved its work, those that come meanwhile too."""
+        while self.executions:
+            self.stop_all(stop)
+            await asyncio.sleep(0.01)
 
     def deliver(self, run_id: str, message: Json) -> None:
         if not (execution := self.executions.get(run_id)):

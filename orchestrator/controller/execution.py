@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 import traceback
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
@@ -12,20 +11,21 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 from orchestrator.agent.account import Account
+from orchestrator.agent.calls import Calls
 from orchestrator.agent.instructions import instructions, task_text
 from orchestrator.agent.journal import ASSUMED_WINDOW, Journal
 from orchestrator.agent.limits import Budget, Clock
-from orchestrator.agent.loop import Agent, Finish
+from orchestrator.agent.loop import Agent
 from orchestrator.agent.routing import Router
 from orchestrator.agent.script import run_lines
 from orchestrator.agent.verify import Verifier
 from orchestrator.agent.work import Work
-from orchestrator.controller.confinement import protected, withholding
+from orchestrator.controller.confinement import own_paths, protected, withholding
 from orchestrator.controller.handle import Handle
 from orchestrator.controller.keeper import Keeper
 from orchestrator.controller.models import Models
 from orchestrator.controller.plan import Plan
-from orchestrator.controller.results import claim_folder, holds_results
+from orchestrator.controller.results import claim_folder
 from orchestrator.controller.sandboxes import Sandboxes, Setting
 from orchestrator.controller.skills import lacking
 from orchestrator.errors import HandedOver, Phase, Stop
@@ -39,6 +39,7 @@ from orchestrator.record.events import Entry, Resumed, RunEnded, RunPinned, Tier
 from orchestrator.record.past import Past
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.status import Status
+from orchestrator.record.uploads import Uploads
 from orchestrator.sandbox.backend import Backend, Image
 from orchestrator.sandbox.inputs import InputReader, listing
 from orchestrator.sandbox.tree import Tree
@@ -60,7 +61,7 @@ class Host(Protocol):
     slots: asyncio.Semaphore
     keeps_results_in_store: bool
 
-    async def backend(self) -> Backend: ...
+    async def backend(self, name: str | None) -> Backend: ...
 
 
 class Execution:
@@ -80,6 +81,7 @@ class Execution:
             host,
             past,
         )
+        self.uploads = Uploads(recorder.store.database, plan.run.metadata.namespace or "")
         self.account = Account()
         for entry in past.entries:
             self.account(entry)
@@ -180,7 +182,7 @@ class Execution:
         )
         self.keeper = Keeper(folder, spec, self.work, recorder, in_store, past.saved)
         self.chats = self.open_chats()
-        backend = await self.host.backend()
+        backend = await self.host.backend(handle.backend)
         if past.entries:
             await backend.sweep([recorder.status.id], spare=handle.sandbox)
         self.sandboxes = Sandboxes(backend, recorder.status.id, self.budget, self.clock, self.stop)
@@ -213,9 +215,8 @@ class Execution:
         spec, earlier = self.spec, self.past.pins
         image = await self.furnish(spec.sandbox, spec.tools.programs, spec.inputs, self.work.inputs, self.handle.image)
         for index, tree in self.work.check_inputs.items():
-            await asyncio.to_thread(
-                InputReader(tree, lambda _: False, spec.sandbox.disk).read, spec.checks[index].inputs
-            )
+            reader = InputReader(tree, lambda _: False, spec.sandbox.disk, fetch_upload=self.uploads.fetched)
+            await asyncio.to_thread(reader.read, spec.checks[index].inputs)
         for note in (note for skill in self.plan.skills for note in lacking(skill, spec.tools, image.programs)):
             self.recorder.note(note)
         pins = await self.pins(backend, image)
@@ -246,13 +247,10 @@ class Execution:
             if cause := failure or problem:
                 raise cause
         else:
-            await self.solve(
-                self.verifier, Router({c.tier: c for c in chats.values() if c.tier}, recorder), image, stack
-            )
+            await self.solve(self.verifier, image, stack)
 
-    async def solve(self, verify: Verifier, router: Router, image: Image, stack: AsyncExitStack) -> None:
+    async def solve(self, verify: Verifier, image: Image, stack: AsyncExitStack) -> None:
         plan, spec, bench = self.plan, self.spec, verify.bench
-        bench.shown = max(min(bench.shown, (router.window or ASSUMED_WINDOW) * BYTES_PER_TOKEN // 8), 1024)
         files = [kind(bench, self.work.protected, verify.documents) for kind in (ReadFile, WriteFile, EditFile)]
         builtin: list[Tool] = [Shell(bench, spec.limits.command_time), *files]
         bench.offer(tool for tool in builtin if tool.name in spec.tools.builtin)
@@ -260,14 +258,20 @@ class Execution:
             from orchestrator.controller.servers import server_tools  # The MCP SDK is slow to load.
 
             bench.offer(await server_tools(wanted, plan, bench, self.sandboxes, self.furnish, stack))
-        definitions = [*(tool.definition for tool in bench.offered.values()), Finish.definition()]
-        journal = Journal(router, definitions, self.account, self.recorder)
+        calls = Calls(bench, self.budget, verify, spec.review.rounds - self.past.rejections)
+        if plan.guest:
+            return await plan.guest.solve(calls)
+        if "agent" not in self.chats:
+            raise Stop("Cancelled", "the agent that made its calls over MCP is gone")
+        router = Router({chat.tier: chat for chat in self.chats.values() if chat.tier}, self.recorder)
+        bench.shown = max(min(bench.shown, (router.window or ASSUMED_WINDOW) * BYTES_PER_TOKEN // 8), 1024)
+        journal = Journal(router, calls.definitions, self.account, self.recorder)
         briefing = instructions(
             spec, image.programs, plan.policies[0].spec.network, protected(plan.policies), plan.skills
         )
         if not journal.restore(self.past.entries):
             journal.begin(briefing, task_text(spec.goal, self.work.inputs))
-        await Agent(journal, bench, self.budget, verify, spec.review.rounds - self.past.rejections).solve()
+        return await Agent(journal, calls).solve()
 
     def open_chats(self) -> dict[str, MeteredChat]:
         meter, chats = Meter(self.recorder.emit, self.budget.check_spending, self.past.call_ids), {}
@@ -291,13 +295,8 @@ class Execution:
         image = pinned or await backend.prepare(sandbox, programs, self.recorder.note)
         if (kept := ceiling.programs(image.programs)) != image.programs:  # The image's own list is capped too.
             image = await backend.prepare(sandbox, kept, self.recorder.note)
-        home, out = os.path.realpath(self.recorder.store.folder), os.path.realpath(self.handle.out)
-        reader = InputReader(
-            tree,
-            withholding(self.plan.policies),
-            sandbox.disk,
-            lambda path: path in (home, *self.plan.kept_out) or holds_results(path, out),
-        )
+        is_ours = own_paths(self.recorder.store.folder, Path(self.handle.out), self.plan.kept_out)
+        reader = InputReader(tree, withholding(self.plan.files), sandbox.disk, is_ours, self.uploads.fetched)
         for note in [*ceiling.take_notes(), *await asyncio.to_thread(reader.read, inputs)]:
             self.recorder.note(note)
         if tree is self.work.inputs:

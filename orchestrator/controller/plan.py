@@ -1,23 +1,28 @@
 """Resolves a Run against the manifests that it names, so that all that can be wrong is found before anything starts."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.request import getproxies_environment
 
+from orchestrator.agent.guest import Guest
 from orchestrator.controller.ceiling import Ceiling
 from orchestrator.controller.skills import lacking
 from orchestrator.errors import InvalidInput
 from orchestrator.gate.rules import Policies
 from orchestrator.llm.prices import pricing
+from orchestrator.locations import version
 from orchestrator.record.redact import Secrets
+from orchestrator.record.status import Status, StoredRun
 from orchestrator.sandbox.egress.destinations import Destinations, origin
-from orchestrator.spec.base import Json, SecretRef, without_credentials
+from orchestrator.spec.base import Json, SecretRef, read_text, sha256, without_credentials
 from orchestrator.spec.catalog import Catalog, ResolvedPolicy
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer, McpServerSpec
 from orchestrator.spec.model import Model
-from orchestrator.spec.policy import Credential
+from orchestrator.spec.policy import Credential, Files
 from orchestrator.spec.run import Input, Run, RunSpec
 from orchestrator.spec.skill import SkillSpec
 from orchestrator.spec.tls import tls_context
@@ -41,6 +46,40 @@ class Plan:
     secrets: Secrets = field(default_factory=Secrets)
     kept_out: list[str] = field(default_factory=list)
     """Host paths that stay out of the inputs, since they would give hidden checks away."""
+    guest: Guest | None = None
+
+    @property
+    def files(self) -> list[Files]:
+        return [policy.spec.files for policy in self.policies]
+
+    @property
+    def uploads(self) -> set[str]:
+        sources = [*self.spec.all_inputs, *(source for server in self.servers.values() for source in server.inputs)]
+        return {source.upload for source in sources if source.upload}
+
+    def stored(self, status: Status) -> StoredRun:
+        metadata, manifest = self.run.metadata, self.secrets.scrub(self.run.dump(exclude_unset=True))
+        return StoredRun(
+            name=metadata.name,
+            tenant=metadata.namespace or "",
+            labels=metadata.labels,
+            status=status,
+            manifest=manifest,
+        )
+
+    def digest(self) -> str:
+        """Of all that decides how the Run goes, but for its inputs and its image."""
+        replays = [entry.manifest.spec.replay for entry in self.models.values()]
+        pins = [
+            version(),
+            self.spec.dump(exclude={"inputs": True, "checks": {"__all__": {"inputs"}}}),
+            {job: {**pin, "source": None} for job, pin in self.model_pins().items()},
+            [read_text(Path(replay.file)) for replay in replays if replay and replay.file],
+            [policy.spec.digest for policy in self.policies],
+            [skill.digest for skill in self.skills],
+            {name: spec.dump() for name, spec in self.servers.items()},
+        ]
+        return sha256(json.dumps(pins).encode())
 
     def credentials(self) -> list[Credential]:
         networks = [*(policy.spec.network for policy in self.policies), *(s.network for s in self.servers.values())]
@@ -88,27 +127,27 @@ class Planner:
         self.skills: dict[str, SkillSpec] = {}
         self.resolved: dict[str, tuple[list[ResolvedPolicy], Policies]] = {}
 
-    def plan(self, entry: Sourced[Run], narrowing: ResolvedPolicy | None = None) -> Plan:
+    def plan(self, entry: Sourced[Run], narrowing: ResolvedPolicy | None = None, guest: Guest | None = None) -> Plan:
         """`narrowing` is one more policy that must agree, such as a benchmark task's limit on the network."""
         try:
-            plan = self.resolve(entry.manifest, narrowing)
+            plan = self.resolve(entry.manifest, narrowing, guest)
         except InvalidInput as error:
             raise InvalidInput(f"{entry.source}: {error}") from None
-        if hidden := [check for check in plan.spec.checks if check.hidden]:
-            paths = [entry.source.rpartition(":")[0], *(source.from_ for check in hidden for source in check.inputs)]
-            plan.kept_out = [os.path.realpath(path) for path in paths if path]
+        plan.kept_out = revealing_paths(entry)
         return plan
 
-    def resolve(self, run: Run, narrowing: ResolvedPolicy | None) -> Plan:
+    def resolve(self, run: Run, narrowing: ResolvedPolicy | None = None, guest: Guest | None = None) -> Plan:
         if run.spec.policy not in self.resolved:
             policies = [self.catalog.policy(run.spec.policy), *self.ceiling]
             self.resolved[run.spec.policy] = policies, Policies(policies)
         policies, rules = self.resolved[run.spec.policy]
         if narrowing:
             rules = Policies(policies := [*policies, narrowing])
+        if run.spec.cancel:
+            raise InvalidInput("spec.cancel is set, so the Run would end before it began")
         ceiling = Ceiling(policies)
-        plan = Plan(run, ceiling.run(run.spec), policies, rules, ceiling)
-        require_inputs([*plan.spec.inputs, *(source for check in plan.spec.checks for source in check.inputs)])
+        plan = Plan(run, ceiling.run(run.spec), policies, rules, ceiling, guest=guest)
+        require_inputs(plan.spec.all_inputs)
         self.add_skills(plan)
         self.add_models(plan)
         self.add_servers(plan)
@@ -135,9 +174,10 @@ class Planner:
             p.spec.default == "judge" or p.spec.unclear == "judge" or any(r.decision == "judge" for r in p.spec.rules)
             for p in plan.policies
         )
+        acts = spec.task and not plan.guest
         wanted: dict[str, object] = {
-            "agent": spec.task and self.catalog.model(spec.model),
-            **{tier: spec.task and self.catalog.model(name) for tier, name in spec.routing.dump().items()},
+            "agent": acts and self.catalog.model(spec.model),
+            **{tier: acts and self.catalog.model(name) for tier, name in spec.routing.dump().items()},
             "commandJudge": may_need_judge and judges.model(judge),
             "resultJudge": spec.reviewed and judges.model(spec.review.model or judge),
         }
@@ -151,7 +191,8 @@ class Planner:
 
     def require_judges(self, plan: Plan) -> None:
         spec = plan.spec
-        if (spec.task and "agent" not in plan.models) or (spec.reviewed and "resultJudge" not in plan.models):
+        lacks_agent = spec.task and not plan.guest and "agent" not in plan.models
+        if lacks_agent or (spec.reviewed and "resultJudge" not in plan.models):
             raise InvalidInput(f"no model is configured; {NO_MODEL}")
         for line in [*spec.setup, *(spec.script or ())] if "commandJudge" not in plan.models else ():
             if (verdict := plan.rules.decide_command(line)).decision == "judge":
@@ -174,8 +215,15 @@ class Planner:
             plan.servers[wanted.server] = spec
 
 
+def revealing_paths(entry: Sourced[Run]) -> list[str]:
+    """Those that would give hidden checks away: their inputs, and the manifest itself."""
+    hidden = [check for check in entry.manifest.spec.checks if check.hidden]
+    paths = [entry.source.rpartition(":")[0], *(source.host_path for check in hidden for source in check.inputs)]
+    return [os.path.realpath(path) for path in paths if path and hidden]
+
+
 def require_inputs(inputs: list[Input]) -> None:
-    for path in (path for source in inputs if (path := source.from_ or source.archive)):
+    for path in (path for source in inputs if (path := source.host_path)):
         if not os.path.exists(path):
             raise InvalidInput(f"the input {path} does not exist")
 

@@ -2,10 +2,13 @@
 
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 
 from orchestrator.record import events
 from orchestrator.spec.base import Json
+
+Moves = list[tuple[str, str]]
 
 
 def flattened(value: object, prefix: str) -> Iterator[tuple[str, object]]:
@@ -73,11 +76,26 @@ def canonical(call: events.ToolCall) -> str:
         return call.arguments
 
 
-def difference(first: list[events.Entry], second: list[events.Entry]) -> Json:
+def differing_pins(first: list[events.Entry], second: list[events.Entry]) -> dict[str, list[object]]:
     before, after = pins(first), pins(second)
-    differing = {
-        name: [before.get(name), after.get(name)] for name in before | after if before.get(name) != after.get(name)
-    }
+    return {name: [before.get(name), after.get(name)] for name in before | after if before.get(name) != after.get(name)}
+
+
+def shown(pin: object) -> str:
+    return "(none)" if pin is None else pin if isinstance(pin, str) else json.dumps(pin, ensure_ascii=False)
+
+
+def steps(first: list[events.Entry], second: list[events.Entry]) -> list[tuple[int, Moves, Moves]]:
+    """What each of two Runs did at each step."""
+    sides: dict[int, tuple[Moves, Moves]] = defaultdict(lambda: ([], []))
+    for side, entries in enumerate((first, second)):
+        for step, kind, text in moves(entries):
+            sides[step][side].append((kind, text))
+    return [(step, *sides[step]) for step in sorted(sides)]
+
+
+def difference(first: list[events.Entry], second: list[events.Entry]) -> Json:
+    differing = differing_pins(first, second)
     for a, b in itertools.zip_longest(moves(first), moves(second)):
         if a != b:
             sides = [move and {"kind": move[1], "text": move[2]} for move in (a, b)]

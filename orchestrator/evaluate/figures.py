@@ -1,12 +1,14 @@
 """Solve rates, and cost per solved task."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pydantic import Field
 
-from orchestrator.record.status import Rework, Status
+from orchestrator.errors import InvalidInput
+from orchestrator.record.status import Outcome, Rework, StoredRun
 from orchestrator.spec.base import Data
 
 Z = 1.96  # for 95%
@@ -39,40 +41,74 @@ class Figures(Data):
     replay: bool
 
 
-def is_solved(status: Status, rework: Sequence[Rework]) -> bool:
-    return next((entry.solved for entry in reversed(rework) if entry.solved is not None), status.solved)
+class Spending(NamedTuple):
+    attempts: int
+    solved: int
+    tokens: int
+    cost: float | None
+    by_hand: float
+
+    @property
+    def cost_per_solved(self) -> float | None:
+        return self.cost / self.solved if self.solved and self.cost is not None else None
+
+    @property
+    def tokens_per_solved(self) -> float | None:
+        return self.tokens / self.solved if self.solved else None
 
 
-def figures(name: str, attempts: Sequence[Sequence[Status]], tasks: int, rework: Mapping[str, list[Rework]]) -> Figures:
-    """An attempt is the Runs that it took, oldest first: all are paid for, and the last decides.
+def spending(attempts: Sequence[Sequence[Outcome]], rework: Mapping[str, Sequence[Rework]]) -> Spending:
+    """An attempt is the Runs that it took, oldest first: all are paid for, and the last decides."""
 
-    Repeats of one task are not independent, so the interval counts tasks, not attempts.
-    """
-    statuses = [status for runs in attempts for status in runs]
-    solved = sum(is_solved(runs[-1], rework.get(runs[-1].id, ())) for runs in attempts)
-    by_hand = sum(entry.cost_usd for status in statuses for entry in rework.get(status.id, ()))
-    is_priced = not any(status.usage.unpriced_tokens for status in statuses)
-    cost = sum(status.usage.cost_usd or 0 for status in statuses) + by_hand if is_priced else None
-    tokens = sum(status.usage.tokens for status in statuses)
-    tiers = sum((Counter(status.usage.tiers) for status in statuses), Counter[str]())
-    rate = solved / len(attempts) if attempts else 0
+    def is_solved(run: Outcome) -> bool:
+        return next((e.solved for e in reversed(rework[run.id]) if e.solved is not None), run.solved)
+
+    runs = [run for attempt in attempts for run in attempt]
+    solved = sum(is_solved(attempt[-1]) if attempt[-1].id in rework else attempt[-1].solved for attempt in attempts)
+    by_hand = sum(entry.cost_usd for run in runs if run.id in rework for entry in rework[run.id])
+    cost = sum(run.cost for run in runs) + by_hand if all(run.priced for run in runs) else None
+    return Spending(len(attempts), solved, sum(run.tokens for run in runs), cost, by_hand)
+
+
+def figures(name: str, attempts: Sequence[Sequence[StoredRun]], tasks: int) -> Figures:
+    """Repeats of one task are not independent, so the interval counts tasks, not attempts."""
+    statuses = [run.status for runs in attempts for run in runs]
+    rework = {run.status.id: run.rework for runs in attempts for run in runs}
+    spent = spending([[Outcome.of(run.status) for run in runs] for runs in attempts], rework)
+    tiers = Counter[str]()
+    for status in statuses:
+        tiers.update(status.usage.tiers)
+    rate = spent.solved / len(attempts) if attempts else 0
     return Figures(
         name=name,
         runs=len(statuses),
         attempts=len(attempts),
-        solved=solved,
+        solved=spent.solved,
         solve_rate=rate,
         interval=wilson(rate, tasks),
-        errors=sum(runs[-1].phase in ("Error", "Cancelled") for runs in attempts),
-        tokens=tokens,
-        tokens_per_solved=tokens / solved if solved else None,
-        cost_usd=cost,
-        rework_usd=by_hand,
-        cost_per_solved_usd=cost / solved if solved and cost is not None else None,
+        errors=sum(runs[-1].status.phase in ("Error", "Cancelled") for runs in attempts),
+        tokens=spent.tokens,
+        tokens_per_solved=spent.tokens_per_solved,
+        cost_usd=spent.cost,
+        rework_usd=spent.by_hand,
+        cost_per_solved_usd=spent.cost_per_solved,
         tiers={tier: tiers[tier] / tiers.total() for tier in ("light", "default", "max") if tiers[tier]},
         fallbacks=sum(status.usage.fallbacks for status in statuses),
         replay=any(status.replay for status in statuses),
     )
+
+
+def grouped(runs: Iterable[StoredRun], by: str | None) -> list[Figures]:
+    if by not in (None, "model", "skill", "name", "tenant") and not (by or "").startswith("label:"):
+        raise InvalidInput(f"cannot group by {by!r:.100}; choose from model, skill, name, tenant and label:KEY")
+    groups: dict[tuple[str, bool], list[list[StoredRun]]] = defaultdict(list)
+    for run in runs:
+        keys = {f"label:{key}": value for key, value in run.labels.items()}
+        keys |= {"model": run.status.model or "", "skill": "+".join(run.status.skills)}
+        keys |= {"name": run.name, "tenant": run.tenant}
+        # Replays cost nothing, and would flatter any figure that they were mixed into.
+        groups[keys.get(by) or "(none)" if by else "all", run.status.replay].append([run])
+    return [figures(name, attempts, len(attempts)) for (name, _), attempts in sorted(groups.items())]
 
 
 HEADING = ["SOLVED", "RATE (95%)", "COST", "COST/SOLVED", "TOKENS/SOLVED", "TIERS", "FALLBACKS", "ERRORS"]

@@ -1,16 +1,15 @@
 """Tasks times variants times repeats, each as a Run whose labels say which it is."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.controller.plan import Plan, Planner
+from orchestrator.controller.plan import revealing_paths
 from orchestrator.errors import InvalidInput, Phase
 from orchestrator.evaluate.harbor import CONFIG, HarborTask
-from orchestrator.locations import home, version
-from orchestrator.record.status import Status
-from orchestrator.record.store import Store
+from orchestrator.record.status import StoredRun
 from orchestrator.sandbox.backend import Say
 from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.tree import Tree
@@ -21,6 +20,7 @@ from orchestrator.spec.load import Sourced, from_options, load
 from orchestrator.spec.run import Input, Run
 
 VARIED = ("model", "judge", "routing", "skills", "policy", "limits", "review", "tools")
+Digests = Callable[[list[Sourced[Run]]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,12 @@ class Task:
 
 @dataclass(frozen=True)
 class Trial:
-    task: str
     variant: str
-    plan: Plan
+    run: Sourced[Run]
 
     @property
     def key(self) -> str:
-        return self.plan.run.metadata.labels["trial"]
+        return self.run.manifest.metadata.labels["trial"]
 
 
 def discover(paths: list[Path]) -> tuple[list[Sourced[Manifest]], list[HarborTask]]:
@@ -87,7 +86,7 @@ def read_variants(path: Path | None) -> dict[str, Json]:
 def inputs_digest(inputs: list[Input], kept_out: Collection[str] = ()) -> str:
     with Tree() as tree:
         InputReader(tree, lambda path: ".git" in path.split("/"), 2**60, kept_out.__contains__).read(
-            [i for i in inputs if not i.git]
+            [i for i in inputs if i.from_ or i.archive]
         )
         return tree.digest()
 
@@ -107,52 +106,38 @@ def varied(task: Task, name: str, fields: Json) -> Sourced[Run]:
     return Sourced(changed.manifest.changed(metadata=run.metadata), task.run.source)
 
 
-def further_files(plan: Plan) -> list[Input]:
-    replays = [spec.replay.file for entry in plan.models.values() if (spec := entry.manifest.spec).replay]
-    sources = [
-        *(source for check in plan.spec.checks for source in check.inputs),
-        *(Input.model_validate({"from": f}) for f in replays if f),
-    ]
-    return [source.changed(to=f"{index}/{source.to}") for index, source in enumerate(sources)]
+def files_digest(entry: Sourced[Run], kept_out: list[str]) -> str:
+    spec = entry.manifest.spec
+    of_checks = [s.changed(to=f"{n}/{s.to}") for n, s in enumerate(spec.all_inputs[len(spec.inputs) :])]
+    named = [source.dump(exclude={"from_", "archive"}) for source in spec.all_inputs]
+    return json.dumps([inputs_digest(spec.inputs, kept_out + revealing_paths(entry)), inputs_digest(of_checks), named])
 
 
 def trials(
-    name: str, tasks: list[Task], variants: dict[str, Json], repeat: int, planner: Planner, out: Path
+    name: str, tasks: list[Task], variants: dict[str, Json], repeat: int, digests: Digests, kept_out: list[str]
 ) -> Iterator[Trial]:
     """A trial's key covers all that is pinned, so a result is reused only while nothing that decides it has changed."""
-    names = [task.run.manifest.name for task in tasks]
-    if doubled := next((task for task in tasks if names.count(task.run.manifest.name) > 1), None):
+    names = Counter(task.run.manifest.name for task in tasks)
+    if doubled := next((task for task in tasks if names[task.run.manifest.name] > 1), None):
         raise InvalidInput(f"{doubled.run.source}: two tasks are named {doubled.run.manifest.name}")
     for task in tasks:
-        files = ""
-        for variant, fields in variants.items():
+        runs = [varied(task, variant, fields) for variant, fields in variants.items()]
+        pinned, files = digests(runs), files_digest(runs[0], kept_out)
+        for variant, entry, digest in zip(variants, runs, pinned, strict=True):
             for attempt in range(1, repeat + 1):
-                plan = planner.plan(varied(task, variant, fields), task.narrowing)
-                plan.kept_out += [str(out.resolve()), str(home().resolve())]
-                files = files or inputs_digest(plan.spec.inputs, plan.kept_out) + inputs_digest(further_files(plan))
-                models = {job: {**pin, "source": None} for job, pin in plan.model_pins().items()}
-                pins = [
-                    plan.spec.dump(),
-                    files,
-                    models,
-                    [p.spec.digest for p in plan.policies],
-                    [s.digest for s in plan.skills],
-                ]
-                pins.append({server: spec.dump() for server, spec in plan.servers.items()})
-                key = sha256(json.dumps([version(), plan.run.name, variant, attempt, pins]).encode())[-20:]
+                key = sha256(json.dumps([entry.manifest.name, variant, attempt, digest, files]).encode())[-20:]
                 labels = {"eval": name, "variant": variant, "attempt": str(attempt), "trial": key}
-                plan.run = plan.run.labelled(labels)
-                yield Trial(plan.run.name, variant, plan)
+                yield Trial(variant, Sourced(entry.manifest.labelled(labels), entry.source))
 
 
-def past_runs(store: Store, name: str) -> dict[str, list[Status]]:
-    """By trial, oldest first."""
-    labels, found = store.labels(), dict[str, list[Status]]()
-    for run in reversed(store.runs(f"eval={name},trial")):
-        found.setdefault(labels[run.status.id]["trial"], []).append(run.status)
+def by_trial(runs: list[StoredRun]) -> dict[str, list[StoredRun]]:
+    """Takes them newest first, and gives each trial's oldest first."""
+    found: dict[str, list[StoredRun]] = {}
+    for run in reversed(runs):
+        found.setdefault(run.labels["trial"], []).append(run)
     return found
 
 
-def is_settled(runs: list[Status]) -> bool:
+def is_settled(runs: list[StoredRun]) -> bool:
     """An error or an interruption says nothing about the task, so it is tried again."""
-    return bool(runs) and runs[-1].phase in (Phase.Succeeded, Phase.Failed, Phase.Stopped)
+    return bool(runs) and runs[-1].status.phase in (Phase.Succeeded, Phase.Failed, Phase.Stopped)

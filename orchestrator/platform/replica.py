@@ -18,6 +18,7 @@ from orchestrator.controller.controller import Controller
 from orchestrator.errors import HandedOver, InvalidInput, Stop
 from orchestrator.locations import home
 from orchestrator.platform import crds
+from orchestrator.platform.access import Cluster
 from orchestrator.platform.metrics import Metrics
 from orchestrator.platform.reconciler import Reconciler
 from orchestrator.platform.settings import Settings
@@ -28,6 +29,7 @@ from orchestrator.sandbox.egress.upstream import authority
 from orchestrator.sandbox.kubernetes.api import Api
 from orchestrator.sandbox.kubernetes.backend import KubernetesBackend
 from orchestrator.sandbox.kubernetes.pods import REPLICA_LABEL, RUN_LABEL
+from orchestrator.server.app import listen, open_doors
 
 KEY_SECRET = "orchestrator-signing-key"
 STUCK_SECONDS, HANDOVER_SECONDS = 300, 20
@@ -89,7 +91,9 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
     for module in ("orchestrator.llm.client", "genai_prices"):  # now, so that the first Run does not wait for them
         importlib.import_module(module)
     replica = f"{os.uname().nodename[-40:].strip('-.')}-{secrets.token_hex(4)}"
-    backend = KubernetesBackend(api, settings.sandboxes, replica, authority(address, settings.port, always_port=True))
+    backend = KubernetesBackend(
+        api, settings.sandboxes, replica, authority(address, settings.metrics_port, always_port=True)
+    )
     leaving = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, leaving.set)
@@ -100,7 +104,10 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
         await leases.renew()
         mirrors = (leases.mirror, backend.mirror, *reconciler.others.values(), reconciler.runs)
         background = [await mirror.start() for mirror in mirrors] + [asyncio.create_task(leases.keep_renewing())]
-        async with listening(settings.port, reconciler, metrics):
+        async with (
+            listening(settings.metrics_port, reconciler, metrics),
+            open_doors(Cluster(reconciler), home(), listen("::" if ":" in address else "0.0.0.0", settings.port)),
+        ):
             log.info("the replica %s serves %s", replica, ", ".join(settings.tenants) or "no tenant")
             working = [
                 asyncio.create_task(work)

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError
 
 from orchestrator.errors import InvalidInput
 from orchestrator.sandbox.kubernetes.pods import PodSettings
+from orchestrator.server.host import UploadLimits
 from orchestrator.spec.base import Name, Spec, Url, read_text
 from orchestrator.spec.load import explain
 from orchestrator.spec.model import Price
@@ -39,6 +40,8 @@ class Settings(Spec):
     runs_per_replica: Count = 200
     lease_duration: Duration = 15
     port: int = 8080
+    metrics_port: int = 9090
+    uploads: UploadLimits = Field(default_factory=lambda: UploadLimits())
     manifests: str | None = Field(None, description="A folder of the platform's own Policies, Models and so on.")
 
     @classmethod

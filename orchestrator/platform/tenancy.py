@@ -115,8 +115,8 @@ class Tenancy:
                 except InvalidInput as error:
                     broken[kind, item["spec"].get("name") or item["metadata"]["name"]] = error.message
 
-    async def plan(self, item: Json) -> Plan:
-        """Raises NotFound while something that the Run names is missing."""
+    async def plan(self, item: Json, coming: Iterable[Json] = ()) -> Plan:
+        """Raises NotFound while something that the Run names is missing. `coming` are objects about to be applied."""
         namespace = item["metadata"]["namespace"]
         tenant, ours, theirs = (
             self.settings.tenants[namespace],
@@ -125,7 +125,11 @@ class Tenancy:
         )
         platform = [*self.from_chart, *self.objects_in(self.settings.namespace, ours)]
         operator = ClusterCatalog([], platform, ours, None)
-        catalog = ClusterCatalog(list(self.objects_in(namespace, theirs)), platform, ours | theirs, tenant)
+        own = {(entry.manifest.kind, entry.manifest.name): entry for entry in self.objects_in(namespace, theirs)}
+        for other in coming:
+            own[key := (other["kind"], other["metadata"]["name"])] = manifest_of(other["kind"], other, is_trusted=False)
+            theirs.pop(key, None)
+        catalog = ClusterCatalog(list(own.values()), platform, ours | theirs, tenant)
         ceiling = operator.policy(tenant.ceiling)
         # Whatever the ceiling says, the judge is a Model of the platform's.
         caps = ceiling.spec.caps.changed(judge=ceiling.spec.caps.judge or "default")
@@ -140,7 +144,7 @@ class Tenancy:
             for check in run.spec.checks
         ]
         spec = run.spec.changed(inputs=await self.inputs(run.spec.inputs, namespace, tenant), checks=checks)
-        plan = planner.resolve(run.changed(spec=spec), None)
+        plan = planner.resolve(run.changed(spec=spec))
         plan.run = run
         for name, server in plan.servers.items():
             if any(entry.manifest.name == name and entry.manifest.kind == "McpServer" for entry in catalog.layers[0]):

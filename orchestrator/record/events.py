@@ -262,6 +262,7 @@ class ResultsSaved(Event):
     """Empty where results are kept in the database."""
     changes: dict[str, Change]
     digests: dict[str, str]
+    executable: list[str] = []
 
 
 class RunEnded(Event):

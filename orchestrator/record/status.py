@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from orchestrator.record import events
 from orchestrator.spec.base import Data, Json
 
 MAX_HOSTS = 200
+NAME_LABEL = "orchestrator.dev/name"  # the name that was asked for, where a Run object had it already
 
 
 class Totals(events.Usage):
@@ -126,6 +128,46 @@ class Status(Data):
                 if not own and event.target not in self.hosts_tried and self.hosts < MAX_HOSTS:
                     self.hosts_tried.append(event.target)
                     self.hosts += 1
+
+
+class StoredRun(Data):
+    name: str
+    tenant: str = ""
+    number: int = Field(0, description="Its place in the record, for paging; 0 while it waits on a cluster.")
+    labels: dict[str, str] = {}
+    status: Status
+    rework: list[Rework] = []
+    manifest: Json | None = None
+
+    @property
+    def asked_name(self) -> str:
+        return self.labels.get(NAME_LABEL, self.name)
+
+    @property
+    def reference(self) -> str:
+        return f"{self.tenant}/{self.name}"
+
+    @property
+    def as_manifest(self) -> Json:
+        return {**(self.manifest or {}), "status": self.status.dump()}
+
+
+class Outcome(NamedTuple):
+    """What a Run cost, and whether that solved its task."""
+
+    id: str
+    solved: bool
+    tokens: int
+    cost: float
+    priced: bool
+    model: str = ""
+    namespace: str = ""
+    created: float = 0
+
+    @classmethod
+    def of(cls, status: Status) -> "Outcome":
+        usage = status.usage
+        return cls(status.id, status.solved, usage.tokens, usage.cost_usd or 0, not usage.unpriced_tokens)
 
 
 def opening(entry: events.Entry) -> tuple[Json, Status]:

@@ -1,35 +1,33 @@
 """The record's database."""
 
+import copy
+import itertools
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sql
 
-from orchestrator.errors import HandedOver, InvalidInput, Phase
+from orchestrator.errors import EXIT_CODES, HandedOver, NotFound, Phase
 from orchestrator.record.database import Database
-from orchestrator.record.events import Entry
-from orchestrator.record.status import Rework, Status
+from orchestrator.record.events import Entry, Event
+from orchestrator.record.status import NAME_LABEL, Outcome, Rework, Status, StoredRun
 from orchestrator.record.tables import cursors, events, inbox, labels, results, rework, runs
 from orchestrator.spec.base import Json, Metadata
+from orchestrator.spec.selectors import terms
+from orchestrator.text import one_line
 
 UPDATE_RUN = runs.update().where(runs.c.id == sql.bindparam("run"), runs.c.epoch == sql.bindparam("held"))
-PIECE = 2**20
+PIECE, PAGE = 2**20, 500
+Condition = sql.ColumnElement[bool]
+E = TypeVar("E", bound=Event)
 
 
 class Taken(Exception):
     """The Run's id, or the slot that it was to have."""
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    name: str
-    status: Status
 
 
 def summary(status: Status) -> Json:
@@ -39,14 +37,24 @@ def summary(status: Status) -> Json:
         "status": status.model_dump_json(),
         "tokens": usage.tokens,
         "cost": usage.cost_usd or 0,
+        "priced": not usage.unpriced_tokens,
+        "solved": status.solved,
+        "model": status.model or "",
     }
 
 
 class Store:
+    scope: Sequence[Condition] = ()
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.database = folder, Database(folder)
         self.close, self._transaction = self.database.close, self.database.transaction
         self._insert_events = self.database.insert_new(events)
+
+    def within(self, tenants: Collection[str]) -> Self:
+        """The same store, in which only these tenants' Runs can be found, listed and followed."""
+        (narrowed := copy.copy(self)).scope = [*self.scope, runs.c.namespace.in_(tenants)]
+        return narrowed
 
     def _rows(self, query: sql.Executable) -> Sequence[sql.Row[*tuple[Any, ...]]]:
         with self._transaction() as connection:
@@ -97,24 +105,20 @@ class Store:
                             results.insert(), {"run_id": run_id, "name": name, "piece": piece, "data": file.read(PIECE)}
                         )
 
-    def get_results(self, run_id: str, folder: Path) -> None:
-        mine = results.c.run_id == run_id
-        for name, piece in self._rows(
-            sql.select(results.c.name, results.c.piece).where(mine).order_by(results.c.piece)
-        ):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("ab") as file:
-                file.write(
-                    self._rows(
-                        sql.select(results.c.data).where(mine, results.c.name == name, results.c.piece == piece)
-                    )[0].data
-                )
+    def result(self, run_id: str, name: str) -> Iterator[bytes]:
+        query = sql.select(results.c.data).where(results.c.run_id == run_id, results.c.name == name)
+        for piece in itertools.count():
+            found = self._rows(query.where(results.c.piece == piece))
+            yield from (row.data for row in found)
+            if not found or len(found[0].data) < PIECE:
+                return
 
     def handle(self, run_id: str) -> str | None:
         return next((row.handle for row in self._rows(sql.select(runs.c.handle).where(runs.c.id == run_id))), None)
 
     def status(self, run_id: str) -> Status | None:
-        return next((run.status for run in self._runs([runs.c.id == run_id], 1)), None)
+        found = self._rows(sql.select(runs.c.status).where(runs.c.id == run_id))
+        return Status.model_validate_json(found[0].status) if found else None
 
     def slots(self) -> dict[str, set[int]]:
         """Those in use, by tenant."""
@@ -129,29 +133,62 @@ class Store:
         [(tokens, cost)] = self._rows(sql.select(sql.func.sum(runs.c.tokens), sql.func.sum(runs.c.cost)).where(recent))
         return int(tokens or 0), cost or 0
 
-    def runs(self, selector: str = "", phases: Collection[Phase] = (), limit: int | None = None) -> list[StoredRun]:
-        """Newest first."""
+    def runs(
+        self, selector: str = "", phases: Collection[Phase] = (), limit: int | None = None, before: int | None = None
+    ) -> list[StoredRun]:
+        """Newest first. `before` is the number of the last Run on the page before."""
         conditions = [*label_conditions(selector), *([runs.c.phase.in_(phases)] if phases else [])]
-        return self._runs(conditions, limit)
+        return self._runs([*conditions, *([runs.c.number < before] if before else [])], limit)
 
-    def _runs(self, conditions: Sequence[sql.ColumnElement[bool]], limit: int | None) -> list[StoredRun]:
-        query = sql.select(runs.c.name, runs.c.status).where(*conditions).order_by(runs.c.number.desc()).limit(limit)
-        return [StoredRun(name, Status.model_validate_json(status)) for name, status in self._rows(query)]
+    def _runs(self, conditions: Sequence[Condition], limit: int | None) -> list[StoredRun]:
+        page = sql.select(runs.c.id).where(*self.scope, *conditions).order_by(runs.c.number.desc()).limit(limit)
+        found = {
+            run_id: StoredRun(name=name, tenant=tenant, number=number, status=Status.model_validate_json(status))
+            for run_id, name, tenant, number, status in self._rows(
+                page.add_columns(runs.c.name, runs.c.namespace, runs.c.number, runs.c.status)
+            )
+        }
+        chosen = list(found) if len(found) <= PAGE else page  # A statement takes only so many values.
+        for run_id, key, value in self._rows(labels.select().where(labels.c.run_id.in_(chosen))) if found else ():
+            if run_id in found:
+                found[run_id].labels[key] = value
+        for run_id, entries in self.rework(rework.c.run_id.in_(chosen)).items() if found else ():
+            if run_id in found:
+                found[run_id].rework = entries
+        return list(found.values())
 
     def find(self, reference: str, finished: bool = False) -> StoredRun:
         """By id, or the latest Run of that name, or by the start of an id."""
-        namespace, slash, name = reference.rpartition("/")
-        named = [
-            runs.c.name == name,
-            *[runs.c.namespace == namespace] * bool(slash),
-            *[runs.c.seal.is_not(None)] * finished,
-        ]
-        if found := self._runs([runs.c.id == reference], 1) or self._runs(named, 1):
+        namespace, slash, name = one_line(reference).rpartition("/")
+        renamed = sql.select(labels.c.run_id).where(labels.c.key == NAME_LABEL, labels.c.value == name)
+        there = [runs.c.namespace == namespace] * bool(slash)
+        named = [(runs.c.name == name) | runs.c.id.in_(renamed), *[runs.c.seal.is_not(None)] * finished]
+        if found := self._runs([*there, runs.c.id == name], 1) or self._runs([*there, *named], 1):
             return found[0]
-        found = self._runs([runs.c.id.startswith(reference, autoescape=True)], 2) if len(reference) >= 4 else []
+        found = self._runs([*there, runs.c.id.startswith(name, autoescape=True)], 2) if len(name) >= 4 else []
         if len(found) != 1:
-            raise InvalidInput(f"{'several Runs match' if found else 'no Run is named'} {reference!r}; see `list`")
+            raise NotFound(f"{'several Runs match' if found else 'no Run is named'} {reference!r:.200}; see `list`")
         return found[0]
+
+    def known(self, run_ids: Sequence[str]) -> set[str]:
+        parts = (run_ids[start : start + PAGE] for start in range(0, len(run_ids), PAGE))
+        return {row.id for part in parts for row in self._rows(sql.select(runs.c.id).where(runs.c.id.in_(part)))}
+
+    def count(self, phase: Phase) -> int:
+        return int(self._rows(sql.select(sql.func.count()).where(runs.c.phase == phase, *self.scope))[0][0])
+
+    def counts(self, selector: str = "") -> list[tuple[str, Phase, int]]:
+        """By tenant and phase."""
+        groups = runs.c.namespace, runs.c.phase
+        query = sql.select(*groups, sql.func.count()).where(*self.scope, *label_conditions(selector)).group_by(*groups)
+        return [(tenant, Phase(phase), count) for tenant, phase, count in self._rows(query)]
+
+    def outcomes(self, selector: str, since: float) -> list[Outcome]:
+        """Of finished Runs, without the cost of reading each one's status."""
+        query = sql.select(*(runs.c[name] for name in Outcome._fields)).where(
+            runs.c.phase.in_(EXIT_CODES), runs.c.created >= since, *self.scope, *label_conditions(selector)
+        )
+        return list(map(Outcome._make, self._rows(query)))
 
     def lines(self, run_id: str, after: int = 0) -> list[str]:
         query = sql.select(events.c.line).where(events.c.run_id == run_id, events.c.seq > after).order_by(events.c.seq)
@@ -160,23 +197,43 @@ class Store:
     def entries(self, run_id: str, after: int = 0) -> list[Entry]:
         return [Entry.parse(line) for line in self.lines(run_id, after)]
 
+    def latest(self, run_id: str, kind: type[E]) -> E | None:
+        likely = events.c.line.contains(f',"type":"{kind.__name__}","data":')
+        query = sql.select(events.c.seq, events.c.line).where(events.c.run_id == run_id, likely)
+        before = sql.true()
+        while found := self._rows(query.where(before).order_by(events.c.seq.desc()).limit(1)):
+            if isinstance(event := Entry.parse(found[0].line).event, kind):  # A call's arguments can look the same.
+                return event
+            before = events.c.seq < found[0].seq
+        return None
+
     def manifest(self, run_id: str) -> Json:
         [(line,)] = self._rows(sql.select(events.c.line).where(events.c.run_id == run_id, events.c.seq == 1))
         manifest: Json = json.loads(line)["data"]["manifest"]
         return manifest
 
     def seal(self, run_id: str) -> str | None:
-        seal: str | None = self._rows(sql.select(runs.c.seal).where(runs.c.id == run_id))[0].seal
-        return seal
+        return next((row.seal for row in self._rows(sql.select(runs.c.seal).where(runs.c.id == run_id))), None)
 
-    def feed(self, after: int, run_id: str | None = None, selector: str = "") -> list[tuple[int, str]]:
-        """The next events of all Runs, each with its cursor."""
-        query = sql.select(events.c.cursor, events.c.line).where(events.c.cursor > after)
+    def feed(self, after: int, run_id: str | None = None, selector: str = "") -> tuple[list[str], int]:
+        """The next events of all Runs, each with its cursor, and the cursor to go on from."""
+        last = self.last_cursor()
+        query = sql.select(events.c.cursor, events.c.line).where(events.c.cursor > after, events.c.cursor <= last)
         if run_id:
             query = query.where(events.c.run_id == run_id)
-        if conditions := label_conditions(selector):
-            query = query.where(events.c.run_id.in_(sql.select(runs.c.id).where(*conditions)))
-        return [(cursor, line) for cursor, line in self._rows(query.order_by(events.c.cursor).limit(500))]
+        if conditions := [*self.scope, *label_conditions(selector)]:
+            query = query.where(sql.exists().where(runs.c.id == events.c.run_id, *conditions))
+        rows = self._rows(query.order_by(events.c.cursor).limit(PAGE))
+        lines = [f'{{"cursor":{cursor},{line[1:]}' for cursor, line in rows]
+        return lines, rows[-1].cursor if len(rows) == PAGE else max(last, after)
+
+    def last_cursor(self) -> int:
+        return int(self._rows(sql.select(sql.func.max(events.c.cursor)))[0][0] or 0)
+
+    def changed(self, after: int) -> dict[str, int]:
+        """The Runs that have newer events, each with the cursor of its last."""
+        query = sql.select(events.c.run_id, events.c.cursor).where(events.c.cursor > after).order_by(events.c.cursor)
+        return {row.run_id: row.cursor for row in self._rows(query)}
 
     def cursor(self, name: str) -> int:
         """How far an export has come."""
@@ -187,19 +244,13 @@ class Store:
             connection.execute(cursors.delete().where(cursors.c.name == name))
             connection.execute(cursors.insert(), {"name": name, "cursor": cursor})
 
-    def labels(self) -> dict[str, dict[str, str]]:
-        found: dict[str, dict[str, str]] = defaultdict(dict)
-        for row in self._rows(labels.select()):
-            found[row.run_id][row.key] = row.value
-        return found
-
     def add_rework(self, run_id: str, entry: Rework) -> None:
         with self._transaction() as connection:
             connection.execute(rework.insert(), {"run_id": run_id, "entry": entry.model_dump_json()})
 
-    def rework(self) -> dict[str, list[Rework]]:
+    def rework(self, *conditions: Condition) -> dict[str, list[Rework]]:
         found: dict[str, list[Rework]] = defaultdict(list)
-        for row in self._rows(rework.select().order_by(rework.c.number)):
+        for row in self._rows(rework.select().where(*conditions).order_by(rework.c.number)):
             found[row.run_id].append(Rework.model_validate_json(row.entry))
         return found
 
@@ -215,15 +266,11 @@ class Store:
         return [(row.run_id, json.loads(row.message)) for row in mine]
 
 
-def label_conditions(selector: str) -> list[sql.ColumnElement[bool]]:
-    """Kubernetes' equality selectors: `a=b`, `a!=b`, `a` and `!a`, joined by commas."""
-    conditions: list[sql.ColumnElement[bool]] = []
-    for term in filter(None, map(str.strip, selector.split(","))):
-        match = re.fullmatch(r"(!?)([^!=\s]+)(?:\s*(!=|==?)\s*([^!=]*))?", term)
-        if not match or (match[1] and match[3]):
-            raise InvalidInput(f"{term!r} is not a selector; write key=value, key!=value, key or !key")
-        labelled = sql.exists().where(labels.c.run_id == runs.c.id, labels.c.key == match[2])
-        if match[3]:
-            labelled = labelled.where(labels.c.value == match[4])
-        conditions.append(~labelled if match[1] or match[3] == "!=" else labelled)
+def label_conditions(selector: str) -> list[Condition]:
+    conditions: list[Condition] = []
+    for term in terms(selector):
+        labelled = sql.exists().where(labels.c.run_id == runs.c.id, labels.c.key == term.key)
+        if term.value is not None:
+            labelled = labelled.where(labels.c.value == term.value)
+        conditions.append(labelled if term.wanted else ~labelled)
     return conditions

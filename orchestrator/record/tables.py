@@ -33,6 +33,9 @@ runs = Table(
     Column("created", Double, nullable=False),
     Column("tokens", BigInteger, nullable=False),
     Column("cost", Double, nullable=False),
+    Column("priced", Boolean, nullable=False),
+    Column("solved", Boolean, nullable=False),
+    Column("model", String, nullable=False),
     # An unfinished Run on a cluster holds one of its tenant's slots, whichever replica runs it.
     Index("runs_by_slot", "namespace", "slot", unique=True),
     Index("runs_by_age", "namespace", "created"),
@@ -52,6 +55,23 @@ labels = Table(
     Column("run_id", String, primary_key=True),
     Column("key", String, primary_key=True),
     Column("value", String, nullable=False),
+    Index("labels_by_value", "key", "value"),
+)
+# Archives that were sent to a server as inputs.
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("used", Double, nullable=False),
+)
+upload_pieces = Table(
+    "upload_pieces",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("piece", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 # Cancellations and answers to approvals, from other processes to the one that runs the Run.
 inbox = Table(

@@ -12,6 +12,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO
 
 from orchestrator.errors import InvalidInput
@@ -27,16 +28,25 @@ BAD_ARCHIVE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError,
 
 
 class InputReader:
-    def __init__(self, tree: Tree, is_withheld: PathTest, room: int, is_ours: PathTest = lambda _: False) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        is_withheld: PathTest,
+        room: int,
+        is_ours: PathTest = lambda _: False,
+        fetch_upload: Callable[[str], AbstractContextManager[str]] | None = None,
+    ) -> None:
         """`is_ours` knows the host folders that hold the record and earlier results."""
         self.tree, self.is_withheld, self.room, self.is_ours = tree, is_withheld, room, is_ours
+        self.fetch_upload = fetch_upload
         self.withheld: list[str] = []
         self.notes: list[str] = []
 
     def read(self, inputs: list[Input]) -> list[str]:
         """Returns what the user should know about what was left out."""
         for source in inputs:
-            name, to = source.from_ or source.archive or (source.git and source.git.url), source.to.rstrip("/")
+            name = source.from_ or source.archive or source.upload or (source.git and source.git.url)
+            to = source.to.rstrip("/")
             # Under another name, or as the workspace itself, it would still be the secret.
             if source.from_ and any(
                 self.is_withheld("/".join(path.split("/")[-2:]))
@@ -52,6 +62,9 @@ class InputReader:
                         self.put_file(to, io.BytesIO(content), len(content), 0o644, time.time())
                 elif source.archive:
                     self.read_archive(source.archive, to)
+                elif source.upload and self.fetch_upload:
+                    with self.fetch_upload(source.upload) as archive:
+                        self.read_archive(archive, to)
                 elif source.git:
                     self.read_git(source.git, to)
                 elif source.from_ and os.path.isdir(source.from_):

@@ -112,8 +112,10 @@ def is_remote(info: ValidationInfo) -> bool:
 
 def beside_manifest(path: str, info: ValidationInfo) -> str:
     if is_remote(info):
-        upload = "`kubectl create configmap NAME --from-file=PATH`, and name it as `configMap: NAME`"
-        raise ValueError(f"a cluster cannot see local paths. Upload an input with {upload}, or use git or content")
+        with_kubectl = "use git, content, or `configMap: NAME` after `kubectl create configmap NAME --from-file=PATH`"
+        raise ValueError(
+            f"a server cannot see local paths. `orchestrator run FILE --server URL` uploads inputs; or {with_kubectl}"
+        )
     return os.path.abspath(os.path.join((info.context or {}).get("folder", ""), os.path.expanduser(path)))
 
 
@@ -165,7 +167,9 @@ class SecretRef(Spec):
     @model_validator(mode="after")
     def _own_secret(self, info: ValidationInfo) -> Self:
         if self.env and is_remote(info):
-            raise ValueError("on a cluster a secret comes from secretKeyRef, not from env")
+            raise ValueError(
+                "a server takes a secret not from env, but from secretKeyRef on a cluster, or from its own manifests"
+            )
         return self
 
     def read(self) -> str:

@@ -51,6 +51,7 @@ class Catalog:
             if first.manifest != entry.manifest and not isinstance(entry.manifest, Run):
                 kind, name = entry.manifest.kind, entry.manifest.name
                 raise InvalidInput(f"{entry.source}: the {kind} {name!r} is defined differently at {first.source}")
+        self.beside = dict.fromkeys(Path(entry.source.rpartition(":")[0]).parent / "skills" for entry in self.given)
         shared = home() / "manifests"
         self.layers = [self.given, load(shared) if shared.is_dir() else [], bundled_policies()]
 
@@ -64,6 +65,13 @@ class Catalog:
         if not path:
             return None
         (catalog := cls.of_files([path])).layers[1] = []
+        return catalog
+
+    def under(self, submitted: Iterable[Sourced[Manifest]]) -> "Catalog":
+        """With someone else's manifests in front of these."""
+        catalog = Catalog(submitted, self.model_name)
+        catalog.layers[1] = [*self.given, *catalog.layers[1]]
+        catalog.beside = self.beside
         return catalog
 
     def own(self, kind: type[M]) -> list[Sourced[M]]:
@@ -95,10 +103,9 @@ class Catalog:
 
     def skill_folders(self) -> list[Path]:
         """Beside the files given, then the user's, then the bundled ones."""
-        beside = dict.fromkeys(Path(entry.source.rpartition(":")[0]).parent / "skills" for entry in self.given)
         return [
             entry.parent
-            for root in (*beside, home() / "skills", bundled("skills"))
+            for root in (*self.beside, home() / "skills", bundled("skills"))
             for entry in sorted(root.glob(f"*/{ENTRY}"))
         ]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import InvalidInput
@@ -20,6 +20,7 @@ from orchestrator.spec.skill import ENTRY, Skill, read_folder
 
 KINDS: dict[str, type[Manifest]] = {kind.__name__: kind for kind in (Run, Policy, Model, McpServer, Skill)}
 M = TypeVar("M", bound=Manifest, covariant=True)
+D = TypeVar("D", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,18 @@ def load_skill(folder: Path) -> Sourced[Skill]:
 def from_options(kind: type[M], name: str, spec: Json, source: str) -> Sourced[M]:
     """A manifest that comes from options or the environment."""
     data = {"apiVersion": API_VERSION, "kind": kind.__name__, "metadata": {"name": name}, "spec": spec}
+    return Sourced(checked(kind, data, source), source)
+
+
+def checked(kind: type[D], data: Json, source: str) -> D:
     try:
-        return Sourced(kind.model_validate(data), source)
+        return kind.model_validate(data)
     except ValidationError as error:
         raise InvalidInput(f"{source}: {explain(error.errors()[0])[1]}") from None
 
 
-def validate(document: Document, folder: Path) -> Manifest:
+def validate(document: Document, folder: Path | None) -> Manifest:
+    """Without a folder, the manifest is someone else's, and can name none of our files and variables."""
     data = document.data
     if not isinstance(data, dict) or not isinstance(kind := data.get("kind"), str):
         raise InvalidInput(
@@ -68,7 +74,9 @@ def validate(document: Document, folder: Path) -> Manifest:
         raise InvalidInput(f"{document.position(('kind',))}: unknown kind {kind!r}; {suggestion(kind, KINDS)}")
     data.pop("status", None)  # so that what `run --json` prints can be run again
     try:
-        return KINDS[kind].model_validate(data, context={"folder": folder}, by_name=False, by_alias=True)
+        return KINDS[kind].model_validate(
+            data, context={"folder": folder, "remote": not folder}, by_name=False, by_alias=True
+        )
     except ValidationError as error:
         location, message = explain(error.errors()[0])
         raise InvalidInput(f"{document.position(location)}: {message}") from None

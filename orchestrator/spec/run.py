@@ -18,6 +18,7 @@ from orchestrator.spec.base import (
     Variable,
     WorkspacePath,
     beside_manifest,
+    is_remote,
     shaped,
 )
 from orchestrator.spec.skill import SkillReference
@@ -37,7 +38,16 @@ def at_least(floor: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
 def url_or_path(url: str, info: ValidationInfo) -> str:
+    """Any other kind of URL would have a server read its own disk, or sign in with its own keys."""
+    if is_remote(info) and ":" in url and not is_web(url):
+        raise ValueError(
+            "a server fetches only http and https URLs; `orchestrator run FILE --server URL` uploads others"
+        )
     return url if ":" in url else beside_manifest(url, info)
 
 
@@ -109,7 +119,7 @@ class GitSource(Spec):
 
 
 class Input(Spec):
-    one_of = ("from_", "content", "base64", "archive", "git", "config_map")
+    one_of = ("from_", "content", "base64", "archive", "git", "config_map", "upload")
     from_: HostPath | None = Field(None, alias="from", description="A file or folder, relative to the manifest.")
     content: str | None = None
     archive: HostPath | None = Field(None, description="A tar or zip file to unpack.")
@@ -118,6 +128,9 @@ class Input(Spec):
         None, description="Content that is not text."
     )
     config_map: Filled | None = Field(None, description="On a cluster: a ConfigMap whose keys become files.")
+    upload: Annotated[str, shaped(r"[0-9a-f]{32}", "the id that a server gave")] | None = Field(
+        None, description="A tar or zip file that was sent to a server."
+    )
     to: WorkspacePath = Field(".", description="Where it lands, relative to /workspace.")
 
     @model_validator(mode="after")
@@ -125,6 +138,10 @@ class Input(Spec):
         if (self.content is not None or self.base64 is not None) and self.into_folder:
             raise ValueError("content needs `to`, the name of the file to write")
         return self
+
+    @property
+    def host_path(self) -> str | None:
+        return self.from_ or self.archive or (self.git.url if self.git and ":" not in self.git.url else None)
 
     @property
     def into_folder(self) -> bool:
@@ -228,6 +245,10 @@ class RunSpec(Spec):
     ttl_after_finished: Duration | None = Field(
         None, description="On a cluster: delete the object so long after its end."
     )
+
+    @property
+    def all_inputs(self) -> list[Input]:
+        return [*self.inputs, *(source for check in self.checks for source in check.inputs)]
 
     @property
     def goal(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import logging
 import socket
@@ -17,7 +18,7 @@ from orchestrator.spec.base import Json
 
 PATIENCE_SECONDS = 60
 HEARTBEAT_SECONDS = 20  # Proxies drop a quiet exec.
-WATCH_SECONDS = 240
+WATCH_SECONDS, CATCH_UP_SECONDS = 240, 5
 BROKEN = (aiohttp.ClientError, OSError)
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ def describe(error: Exception) -> str:
 
 
 class Api:
+    token: str | None = None
+
     def __init__(self, configuration: Any, tls: Any) -> None:
         self.configuration = configuration
         connector = aiohttp.TCPConnector(ssl=tls, limit=0)  # Each sandbox holds a connection.
@@ -59,15 +62,28 @@ class Api:
             ) from None
         return cls(configuration, RESTClientObject(configuration).ssl_context)
 
+    def acting_as(self, token: str) -> Self:
+        (other := copy.copy(self)).token = token
+        return other
+
     async def headers(self) -> dict[str, str]:
+        if self.token is not None:
+            if self.configuration.cert_file:  # It would outrank the token, and give the caller our own rights.
+                raise InvalidInput("a controller that signs in with a client certificate cannot act for callers")
+            return {"Authorization": f"Bearer {self.token}"}
         return {entry["key"]: entry["value"] for entry in (await self.configuration.auth_settings()).values()}
 
     async def text(self, method: str, path: str, body: Json | None = None, **query: str) -> str:
         """Waits out a busy or restarting API server."""
         give_up = time.monotonic() + PATIENCE_SECONDS
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "application/apply-patch+yaml" if "fieldManager" in query else "application/merge-patch+json"
+        kind, data = patch if method == "PATCH" else "application/json", body and json.dumps(body, ensure_ascii=False)
         while True:
-            options: Json = {"params": query, "data": body and json.dumps(body), "timeout": aiohttp.ClientTimeout(20)}
+            options: Json = {
+                "params": query,
+                "data": data and data.encode(errors="replace"),
+                "timeout": aiohttp.ClientTimeout(20),
+            }
             try:
                 headers = {**await self.headers(), "Content-Type": kind}
                 async with self.session.request(
@@ -150,6 +166,15 @@ class Mirror:
 
     async def start(self) -> asyncio.Task[None]:
         return asyncio.create_task(self.follow(await self.relist()))
+
+    async def catch_up(self, item: Json) -> None:
+        """Waits until an object that was just written is here, or until it has had time to come and go."""
+        wanted, give_up = item["metadata"], time.monotonic() + CATCH_UP_SECONDS
+        while time.monotonic() < give_up:
+            seen = self.items.get(key_of(item), {}).get("metadata", {})
+            if seen.get("uid") == wanted["uid"] and seen["generation"] >= wanted["generation"]:
+                return
+            await asyncio.sleep(0.005)
 
     async def relist(self) -> str:
         found, more = dict[str, Json](), ""

@@ -33,6 +33,9 @@ def upgrade() -> None:
         Column("created", Double, nullable=False),
         Column("tokens", BigInteger, nullable=False),
         Column("cost", Double, nullable=False),
+        Column("priced", Boolean, nullable=False),
+        Column("solved", Boolean, nullable=False),
+        Column("model", String, nullable=False),
     )
     op.create_index("runs_by_slot", "runs", ["namespace", "slot"], unique=True)
     op.create_index("runs_by_age", "runs", ["namespace", "created"])
@@ -48,6 +51,20 @@ def upgrade() -> None:
         Column("run_id", String, primary_key=True),
         Column("key", String, primary_key=True),
         Column("value", String, nullable=False),
+    )
+    op.create_index("labels_by_value", "labels", ["key", "value"])
+    op.create_table(
+        "uploads",
+        Column("id", String, primary_key=True),
+        Column("namespace", String, nullable=False),
+        Column("size", BigInteger, nullable=False),
+        Column("used", Double, nullable=False),
+    )
+    op.create_table(
+        "upload_pieces",
+        Column("id", String, primary_key=True),
+        Column("piece", Integer, primary_key=True),
+        Column("data", LargeBinary, nullable=False),
     )
     op.create_table(
         "inbox",

@@ -124,3 +124,34 @@ def process_tree(processes: list[events.Process]) -> Iterator[tuple[int, events.
         depth, index = pending.pop()
         yield depth, processes[index]
         pending += [(depth + 1, child) for child in reversed(children[index])]
+
+
+def pins(event: events.Event) -> Iterator[Line]:
+    if isinstance(event, events.RunPinned):
+        yield Line("image", f"{event.image} {event.image_digest:.19} on {event.backend}")
+        yield from (Line("policy", f"{policy['name']} {policy['digest']:.19}") for policy in event.policies)
+        yield from (Line("skill", f"{name} {digest:.19}") for name, digest in event.skills.items())
+        for role, model in event.models.items():
+            place = f"{model['model']} at {model['baseUrl']}" if "model" in model else "replay"
+            yield Line("model", f"{role}: {place}")
+        yield Line("tools", f"{', '.join(event.tools)}; programs: {', '.join(event.programs) or 'the core set'}")
+        yield Line("limits", ", ".join(f"{name} {value}" for name, value in event.limits.items()))
+    elif isinstance(event, events.SandboxStarted) and event.purpose == "task":
+        yield Line("tested", ", ".join(name for name, held in event.protections.items() if held))
+
+
+def hosts(entries: list[events.Entry]) -> Iterator[Line]:
+    attempts: dict[tuple[str, str, bool], int] = defaultdict(int)
+    carried: dict[tuple[str, int | None], int] = defaultdict(int)
+    places = {}
+    for event in (entry.event for entry in entries):
+        if type(event) is events.ConnectionTried:
+            attempts[event.target, event.via, event.allowed] += 1
+            places[event.target] = event.host, event.port
+        elif type(event) is events.ConnectionClosed:
+            carried[event.host, event.port] += event.sent + event.received
+    for (target, via, allowed), times in attempts.items():
+        how = {"proxy": "through the proxy", "dns": "a name lookup"}.get(via, "inside the sandbox" if allowed else via)
+        volume = f", {carried[places[target]]:,} bytes" * (allowed and via == "proxy")
+        text = f"{one_line(target, 300)}  ({how}, {times}x{volume})"
+        yield Line("allowed", text) if allowed else Line("refused", text, "warn")

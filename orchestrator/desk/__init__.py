@@ -1,0 +1,1 @@
+"""What people and programs do with Runs, the same on this machine and through a server."""
