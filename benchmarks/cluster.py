@@ -9,8 +9,8 @@ import time
 from orchestrator.platform.crds import collection
 from orchestrator.sandbox.kubernetes.api import Api
 from tests.support.cluster import HOST, KUBECONFIG, Postgres, apply, core, helm, kubectl
+from tests.support.platform import HOME, NAMESPACES, RELEASE, A, ObedientModel, Platform, clear_away, ended
 from tests.support.project import eventually, manifest
-from tests.test_platform import HOME, NAMESPACES, RELEASE, A, ObedientModel, Platform, clear_away, ended
 
 LIVE, STEPS = 20, 300
 

@@ -73,7 +73,7 @@ def test_follow_a_live_run_approve_a_call_and_download_an_output(page, served, p
 
 def test_the_inbox_comparing_costs_and_cancelling(page, served, project):
     project.model.script(
-        shell("echo same"), shell("echo one"), finish(), shell("echo same"), shell("echo two"), finish()
+        shell("date +%T.%N"), shell("echo one"), finish(), shell("date +%T.%N"), shell("echo two"), finish()
     )
     for name, steps in (("monday", 10), ("tuesday", 11)):
         served.ended(served.submit(name=name, task="Go.", limits={"steps": steps}))

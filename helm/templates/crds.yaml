@@ -253,6 +253,8 @@ spec:
                     - git
                   - required:
                     - configMap
+                  - required:
+                    - upload
                   type: object
                   properties:
                     from:
@@ -279,6 +281,9 @@ spec:
                     configMap:
                       type: string
                       description: 'On a cluster: a ConfigMap whose keys become files.'
+                    upload:
+                      type: string
+                      description: A tar or zip file that was sent to a server.
                     to:
                       description: 'Where it lands, relative to /workspace. Default: ..'
                       type: string
@@ -420,6 +425,8 @@ spec:
                           - git
                         - required:
                           - configMap
+                        - required:
+                          - upload
                         type: object
                         properties:
                           from:
@@ -446,6 +453,9 @@ spec:
                           configMap:
                             type: string
                             description: 'On a cluster: a ConfigMap whose keys become files.'
+                          upload:
+                            type: string
+                            description: A tar or zip file that was sent to a server.
                           to:
                             description: 'Where it lands, relative to /workspace. Default: ..'
                             type: string
@@ -1366,6 +1376,8 @@ spec:
                     - git
                   - required:
                     - configMap
+                  - required:
+                    - upload
                   type: object
                   properties:
                     from:
@@ -1392,6 +1404,9 @@ spec:
                     configMap:
                       type: string
                       description: 'On a cluster: a ConfigMap whose keys become files.'
+                    upload:
+                      type: string
+                      description: A tar or zip file that was sent to a server.
                     to:
                       description: 'Where it lands, relative to /workspace. Default: ..'
                       type: string

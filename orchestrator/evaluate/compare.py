@@ -2,13 +2,23 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from orchestrator.record import events
 from orchestrator.spec.base import Json
 
 Moves = list[tuple[str, str]]
+TIMES = re.compile(r"\b\d{1,9}\.\d{1,9} ?m?s\b|\b\d\d:\d\d(:\d\d(\.\d{1,9})?)?\b")
+
+
+class Step(NamedTuple):
+    number: int
+    left: Moves
+    right: Moves
+    differs: bool
 
 
 def flattened(value: object, prefix: str) -> Iterator[tuple[str, object]]:
@@ -85,19 +95,27 @@ def shown(pin: object) -> str:
     return "(none)" if pin is None else pin if isinstance(pin, str) else json.dumps(pin, ensure_ascii=False)
 
 
-def steps(first: list[events.Entry], second: list[events.Entry]) -> list[tuple[int, Moves, Moves]]:
+def essence(moves: Moves) -> Moves:
+    """Without durations and times of day, which differ between any two Runs."""
+    return [(kind, TIMES.sub("", text) if kind == "result" else text) for kind, text in moves]
+
+
+def steps(first: list[events.Entry], second: list[events.Entry]) -> list[Step]:
     """What each of two Runs did at each step."""
     sides: dict[int, tuple[Moves, Moves]] = defaultdict(lambda: ([], []))
     for side, entries in enumerate((first, second)):
         for step, kind, text in moves(entries):
             sides[step][side].append((kind, text))
-    return [(step, *sides[step]) for step in sorted(sides)]
+    return [
+        Step(number, left, right, left != right and essence(left) != essence(right))
+        for number, (left, right) in sorted(sides.items())
+    ]
 
 
 def difference(first: list[events.Entry], second: list[events.Entry]) -> Json:
     differing = differing_pins(first, second)
     for a, b in itertools.zip_longest(moves(first), moves(second)):
-        if a != b:
+        if not (a and b and a[0] == b[0] and essence([a[1:]]) == essence([b[1:]])):
             sides = [move and {"kind": move[1], "text": move[2]} for move in (a, b)]
             return {"pins": differing, "parting": {"step": min(move[0] for move in (a, b) if move), "sides": sides}}
     return {"pins": differing, "parting": None}

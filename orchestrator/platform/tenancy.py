@@ -19,7 +19,8 @@ from orchestrator.spec.base import API_VERSION, Json, Manifest
 from orchestrator.spec.catalog import Catalog, named
 from orchestrator.spec.globs import word_glob
 from orchestrator.spec.load import KINDS, M, Sourced, explain, load
-from orchestrator.spec.model import Model
+from orchestrator.spec.mcp import McpServerSpec
+from orchestrator.spec.model import Model, ModelSpec
 from orchestrator.spec.run import Input, Run
 
 OBJECT_NAME = re.compile(r"[a-z0-9][-.a-z0-9]*").fullmatch
@@ -58,6 +59,12 @@ def allowed_endpoint(tenant: Tenant, url: str, what: str) -> AllowedEndpoint:
     raise InvalidInput(f"{what} is not at one of the endpoints that the platform allows this tenant")
 
 
+def require_direct(spec: ModelSpec | McpServerSpec, what: str) -> None:
+    """Either could take the request past the endpoint that is allowed."""
+    if spec.proxy or "host" in map(str.lower, (*spec.headers, *spec.secret_headers)):
+        raise InvalidInput(f"{what}: a tenant's endpoint cannot have a proxy or a Host header")
+
+
 class ClusterCatalog(Catalog):
     """The tenant's own objects, then the platform's, then the bundled ones."""
 
@@ -83,8 +90,9 @@ class ClusterCatalog(Catalog):
         entry = self.find(Model, name)
         spec = entry.manifest.spec
         if self.tenant and entry in self.layers[0]:
-            if spec.proxy or spec.replay or "host" in map(str.lower, (*spec.headers, *spec.secret_headers)):
-                raise InvalidInput(f"{entry.source}: a tenant's Model cannot have a proxy, a replay or a Host header")
+            if spec.replay:
+                raise InvalidInput(f"{entry.source}: a tenant's Model cannot be a replay")
+            require_direct(spec, entry.source)
             price = allowed_endpoint(self.tenant, spec.base_url, entry.source).price
             return Sourced(entry.manifest.changed(spec=spec.changed(price=price)), entry.source)
         if self.tenant and not word_glob(*self.tenant.models)(name):
@@ -147,14 +155,13 @@ class Tenancy:
         plan = planner.resolve(run.changed(spec=spec))
         plan.run = run
         for name, server in plan.servers.items():
-            if any(entry.manifest.name == name and entry.manifest.kind == "McpServer" for entry in catalog.layers[0]):
-                if server.url and (server.proxy or not allowed_endpoint(tenant, server.url, f"the McpServer {name}")):
-                    raise InvalidInput(f"the McpServer {name}: a tenant's server cannot have a proxy")
-                plan.servers[name] = (
-                    server.changed(inputs=await self.inputs(server.inputs, namespace, tenant))
-                    if server.inputs
-                    else server
-                )
+            is_own = ("McpServer", name) in own
+            if is_own and server.url:
+                require_direct(server, f"the McpServer {name}")
+                allowed_endpoint(tenant, server.url, f"the McpServer {name}")
+            if server.inputs:
+                place = (namespace, tenant) if is_own else (self.settings.namespace, None)
+                plan.servers[name] = server.changed(inputs=await self.inputs(server.inputs, *place))
         if plan.spec.reviewed and "resultJudge" not in plan.models:
             raise NotFound("the platform has no Model named default to be the judge")
         planner.require_judges(plan)
@@ -174,11 +181,11 @@ class Tenancy:
             raise NotFound(f"there is no {kind} {name} in {namespace}")
         return found
 
-    async def inputs(self, inputs: Iterable[Input], namespace: str, tenant: Tenant) -> list[Input]:
+    async def inputs(self, inputs: Iterable[Input], namespace: str, tenant: Tenant | None) -> list[Input]:
         """With the contents of ConfigMaps written in, so that they are pinned."""
         resolved = []
         for source in inputs:
-            if source.git:
+            if source.git and tenant:
                 allowed_endpoint(tenant, source.git.url, "the git input")
             if not source.config_map:
                 resolved.append(source)

@@ -86,7 +86,7 @@ def new_commits(before: Tree, after: Tree, history: str) -> bytes:
 
 def fetch_commit(source: GitSource, folder: str) -> None:
     """That commit alone: a later one may hold the answer to the task. Raises LookupError if there is none such."""
-    fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head")
+    fetch = ("fetch", "--quiet", "--no-tags")
     git(folder, "init", "--quiet", "--template=")
     with contextlib.suppress(OSError):
         git(folder, *fetch, "--depth=1", "--", source.url, source.commit, as_user=True)

@@ -13,6 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import InvalidInput
@@ -180,6 +181,7 @@ class InputReader:
             if sum(int(size) for line in listed[:-1] if (size := line.split()[3]).isdigit()) > self.room:
                 raise InvalidInput(f"the input {source.url} is larger than sandbox.disk ({format_size(self.room)})")
             git(folder, "-c", "core.logAllRefUpdates=false", "checkout", "--quiet", "-B", "main", source.commit)
+            Path(folder, ".git/FETCH_HEAD").unlink()
             self.read_folder(folder, to)
 
 

@@ -57,6 +57,8 @@ templates.filters |= {
     "quote": quote,
     "number": "{:,.0f}".format,
 }
+templates.filters["first_line"] = lambda text: one_line(text.strip().partition("\n")[0])
+templates.filters["about"] = lambda reason, subject: reason.removeprefix(f"`{subject}`: ")
 templates.globals |= {"count": timeline.count, "pins": timeline.pins, "Phase": Phase}
 
 
@@ -167,7 +169,7 @@ def side_by_side(
     pair = sorted((visit.desk.find(reference) for reference in run), key=lambda found: found.number)
     first, second = (visit.desk.entries(found.status.id) for found in pair)
     steps = compare.steps(first, second)
-    parting = next((index for index, (_, left, right) in enumerate(steps) if left != right), None)
+    parting = next((index for index, step in enumerate(steps) if step.differs), None)
     pages = max(-(-len(steps) // RUNS_SHOWN), 1)
     number = min(number or (parting or 0) // RUNS_SHOWN + 1, pages)
     return page(
@@ -175,7 +177,7 @@ def side_by_side(
         "compare.html",
         pair=pair,
         differing=compare.differing_pins(first, second),
-        parting=None if parting is None else steps[parting][0],
+        parting=None if parting is None else steps[parting].number,
         steps=steps[(number - 1) * RUNS_SHOWN : number * RUNS_SHOWN],
         paging=(number, pages),
     )

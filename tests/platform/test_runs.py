@@ -1,6 +1,5 @@
-"""The chart on a real cluster, with its own RBAC. The tests share one installation, and build on each other in order."""
+"""Runs as kubectl's users meet them."""
 
-import contextlib
 import io
 import json
 import zipfile
@@ -9,128 +8,23 @@ from collections import Counter
 import pytest
 import yaml
 
-from tests.conftest import require
-from tests.support import cluster
-from tests.support.cluster import HOST, apply, core, helm, items, kubectl, network_policy
+from tests.support.cluster import apply, core, helm, items, kubectl, network_policy
+from tests.support.platform import (
+    HOME,
+    POOR,
+    RELEASE,
+    SANDBOXES,
+    STRANGER,
+    A,
+    B,
+    ended,
+    pods_of,
+    status,
+    when,
+)
 from tests.support.project import OPEN, ROOT, eventually, manifest
-from tests.support.servers import Model, finish, shell
 
 pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
-HOME, SANDBOXES, RELEASE = "test-platform", "test-sandboxes", "test"
-A, B, POOR, STRANGER = NAMESPACES = ("test-a", "test-b", "test-poor", "test-stranger")
-
-
-class ObedientModel(Model):
-    """Runs the lines of its task, one a step, and reports the last output. It keeps no state, so Runs can share it."""
-
-    def next_reply(self, role, messages):
-        if role != "agent":
-            return super().next_reply(role, messages)
-        lines, step = messages[1]["content"].split("\n\n")[0].splitlines(), len(messages) // 2 - 1
-        return shell(lines[step]) if step < len(lines) else finish(messages[-1]["content"])
-
-
-class Platform:
-    def __init__(self, model):
-        self.model = model
-        price = {"input": 1, "output": 1}
-        ask = {"name": "ask", "decision": "ask", "program": "tac"}
-        self.values = {
-            "leaseDuration": "8s",
-            "sandboxes": {"namespace": SANDBOXES, "cpuRequest": "10m", "memoryRequest": "64Mi", "pools": [{"size": 1}]},
-            "tenants": {
-                A: {
-                    "concurrency": 25,
-                    "ceiling": "ceiling",
-                    "models": ["default"],
-                    "endpoints": [{"url": f"{model.url}/own", "price": price}],
-                },
-                B: {"concurrency": 2},
-                POOR: {"budget": {"tokens": 300}},
-            },
-            "manifests": [
-                manifest(
-                    "Model",
-                    "default",
-                    baseUrl=model.url,
-                    model="scripted",
-                    price=price,
-                    apiKey={"secretKeyRef": {"name": "platform", "key": "key"}},
-                ),
-                manifest("Model", "expensive", baseUrl=model.url, model="expensive"),
-                manifest("Policy", "ceiling", extends="default", rules=[ask]),
-            ],
-        }
-
-    def install(self, *options, check=True, **values):
-        self.values |= values
-        return helm(
-            "upgrade",
-            "--install",
-            RELEASE,
-            ROOT / "helm",
-            "-n",
-            HOME,
-            "-f",
-            "-",
-            *options,
-            text=yaml.safe_dump(self.values),
-            check=check,
-        )
-
-    def ready(self):
-        kubectl("rollout", "status", "-n", HOME, f"deploy/{RELEASE}", "--timeout", "300s")
-
-    def replicas(self):
-        pods = items("pods", "-n", HOME, "-l", "app.kubernetes.io/name=orchestrator")
-        return [pod for pod in pods if not pod["metadata"].get("deletionTimestamp")]
-
-    def cli(self, *arguments, **options):
-        return kubectl(
-            "exec", "-n", HOME, self.replicas()[0]["metadata"]["name"], "--", "orchestrator", *arguments, **options
-        )
-
-
-def clear_away():
-    helm("uninstall", RELEASE, "-n", HOME, check=False)
-    kubectl("delete", "namespace", HOME, SANDBOXES, *NAMESPACES, "--ignore-not-found")
-
-
-@pytest.fixture(scope="module")
-def platform():
-    require("kubernetes")
-    clear_away()
-    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
-    apply("default", *(core("Namespace", name, restricted) for name in (HOME, *NAMESPACES)))
-    apply(HOME, core("Secret", "platform", stringData={"key": "canary-platform-key"}))
-    with ObedientModel(host=HOST) as model:
-        (platform := Platform(model)).install()
-        platform.ready()
-        yield platform
-    print(kubectl("logs", "-n", HOME, "-l", "app.kubernetes.io/name=orchestrator", "--tail=100", check=False).stdout)
-    helm("uninstall", RELEASE, "-n", HOME, check=False)
-
-
-def status(namespace, name):
-    return json.loads(kubectl("get", "run", name, "-n", namespace, "-o", "json")).get("status", {})
-
-
-def when(namespace, name, **expected):
-    def reached():
-        found = status(namespace, name)
-        assert expected.items() <= found.items() or "finishedAt" not in found, found
-        return expected.items() <= found.items() and found
-
-    return eventually(reached, 180)
-
-
-def ended(namespace, name):
-    kubectl("wait", "-n", namespace, f"run/{name}", "--for=condition=Finished", "--timeout=240s")
-    return status(namespace, name)
-
-
-def pods_of(run):
-    return items("pods", "-n", SANDBOXES, "-l", f"orchestrator.dev/run={run['id']}")
 
 
 def test_apply_wait_and_read_the_result(platform):
@@ -372,87 +266,3 @@ def test_where_the_network_is_open_no_task_starts_and_those_going_stop(platform)
         kubectl("delete", "networkpolicy", "open", "-n", SANDBOXES)
     assert (run["reason"], run["usage"]["toolCalls"]) == ("ProtectionMissing", 0)
     assert "does not enforce" in run["message"]
-
-
-def test_an_old_crd_stops_the_controller_and_an_upgrade_mends_it(platform):
-    drop = [
-        {
-            "op": "remove",
-            "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/limits/properties/steps",
-        }
-    ]
-    kubectl("patch", "crd", "runs.orchestrator.dev", "--type=json", "-p", json.dumps(drop))
-    refused = platform.cli("serve", "--settings", "/etc/orchestrator/settings.json", check=False)
-    assert "would drop spec.limits.steps" in refused.stderr
-    assert "bearer" not in kubectl("logs", "-n", HOME, f"deploy/{RELEASE}").lower()
-    platform.install("--force-conflicts")
-    assert "steps" in kubectl("get", "crd", "runs.orchestrator.dev", "-o", "jsonpath={..limits.properties}")
-
-
-def test_a_run_and_all_records_outlive_the_one_replica_and_an_uninstall(platform):
-    apply(A, manifest("Run", "survivor", task="echo 1 >> log; sleep 8\necho 2 >> log; cat log"))
-    eventually(lambda: status(A, "survivor").get("usage", {}).get("steps"), 120)
-    kubectl("rollout", "restart", "-n", HOME, f"deploy/{RELEASE}")
-    run = ended(A, "survivor")
-    assert (run["report"], run["epoch"] > 2) == ("1\n2\n", True)
-    helm("uninstall", RELEASE, "-n", HOME, "--wait")
-    assert status(A, "first")["phase"] == "Succeeded"
-    platform.install()
-    platform.ready()
-    assert "Verified" in platform.cli("verify", f"{A}/first")
-
-
-def test_50_runs_outlive_a_killed_replica_a_database_restart_and_an_upgrade(platform):
-    kubectl("delete", "runs", "--all", "-A")
-    lines = [f"echo {n} >> log; sleep 2" for n in range(8)]
-    with contextlib.closing(cluster.Postgres()) as database:
-        apply(HOME, core("Secret", "database", stringData={"url": database.url}))
-        platform.install(replicas=2, database={"secretName": "database"})
-        platform.ready()
-        apply(A, *(manifest("Run", f"many-{n}", task="\n".join([*lines, "cat log"])) for n in range(50)))
-
-        def in_flight():
-            """The replica that has most Runs in the middle of their commands."""
-            going = {
-                run["status"]["id"]
-                for run in items("runs", "-n", A)
-                if 0 < run.get("status", {}).get("usage", {}).get("steps", 0) < 6
-            }
-            holders = Counter(
-                lease["spec"]["holderIdentity"]
-                for lease in items("leases", "-n", HOME)
-                if lease["metadata"]["name"][4:] in going
-            )
-            return next((holder.rpartition("-")[0] for holder, _ in holders.most_common(1)), None)
-
-        victim = eventually(in_flight, 240)
-        # Past its CPU limit the kernel sends it SIGKILL, which nothing inside its pod could. Deleting it would be polite.
-        kubectl(
-            "exec",
-            "-n",
-            HOME,
-            victim,
-            "--",
-            "python3",
-            "-c",
-            "import resource; resource.prlimit(1, resource.RLIMIT_CPU, (1, 1))",
-        )
-        eventually(
-            lambda: any(
-                pod["status"].get("containerStatuses", [{}])[0].get("restartCount") for pod in platform.replicas()
-            )
-        )
-        eventually(in_flight, 240)
-        database.control("stop", "-m", "immediate")
-        database.control("start")
-        eventually(in_flight, 240)
-        platform.install(podAnnotations={"upgraded": "yes"})
-        kubectl("wait", "-n", A, "runs", "--all", "--for=condition=Finished", "--timeout=600s")
-        runs = [run["status"] for run in items("runs", "-n", A)]
-        assert Counter((run["phase"], run["report"]) for run in runs) == {("Succeeded", "0\n1\n2\n3\n4\n5\n6\n7\n"): 50}
-        taken_over = [run for run in runs if run["epoch"] > 2]
-        platform.ready()
-        assert "Verified" in platform.cli("verify", taken_over[0]["id"])
-        eventually(lambda: not items("pods", "-n", SANDBOXES, "-l", "orchestrator.dev/run"))
-        eventually(lambda: not items("leases", "-n", HOME, "-l", "orchestrator.dev/lease=run"))
-        print(f"{len(taken_over)} Runs were taken over")
