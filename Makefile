@@ -26,11 +26,10 @@ crds: install
 images: install
 	@REGISTRY="$(REGISTRY)" TAG="$(TAG)" scripts/images.sh
 
-YARDSTICK = PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python benchmarks/yardstick.py --repeat 5
-OURS = --side-reply '{"reason": "ok", "approve": true}' \
-	--command "OPENAI_BASE_URL={base_url} orchestrator run --backend docker --model scripted --task '{task}'"
-
-bench: install
-	$(YARDSTICK) $(OURS)
-	$(YARDSTICK) mini-swe-agent --image orchestrator-sandbox:local
+# About half an hour. It installs the peers into a cache of their own.
+bench:
+	@scripts/setup.sh test
+	PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python -m benchmarks.compare
+	.venv/bin/python -m benchmarks.server
 	.venv/bin/python -m benchmarks.features
+	[ -z "$$TEST_KUBECONFIG" ] || .venv/bin/python -m benchmarks.cluster

@@ -6,19 +6,14 @@ import re
 import statistics
 import time
 
+from benchmarks.timing import TimedModel
 from orchestrator.platform.crds import collection
 from orchestrator.sandbox.kubernetes.api import Api
 from tests.support.cluster import HOST, KUBECONFIG, Postgres, apply, core, helm, kubectl
-from tests.support.platform import HOME, NAMESPACES, RELEASE, A, ObedientModel, Platform, clear_away, ended
+from tests.support.platform import HOME, NAMESPACES, RELEASE, A, Platform, clear_away, ended
 from tests.support.project import eventually, manifest
 
 LIVE, STEPS = 20, 300
-
-
-class TimedModel(ObedientModel):
-    def respond(self, request):
-        self.times.append(time.monotonic())
-        super().respond(request)
 
 
 def metric(name):

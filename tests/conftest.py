@@ -105,8 +105,9 @@ def served(project):
         server.stop()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def browser():
+    """Name it last: while it is there, its event loop runs in this thread."""
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):

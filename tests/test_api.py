@@ -2,8 +2,10 @@
 
 import io
 import json
+import random
 import socket
 import stat
+import subprocess
 import tarfile
 import threading
 import time
@@ -196,3 +198,31 @@ def test_a_killed_server_goes_on_with_its_runs_and_a_stopped_one_keeps_their_wor
         "Cancelled Cancelled",
         True,
     )
+
+
+@pytest.mark.parametrize("length", [16, 40, 60, 1500])
+def test_a_session_holds_for_a_token_of_any_length(project, monkeypatch, length):
+    monkeypatch.setenv("ORCHESTRATOR_TOKEN", token := random.Random(0).randbytes(length).hex()[:length])
+    served = Served(project, "--warm", 0)
+    with Client(served.url, None) as browser:
+        browser.post("/login", data={"token": token})
+        assert browser.get("/v1/runs").status_code == 200
+    served.stop()
+
+
+def test_a_warm_sandbox_serves_one_run_of_its_own_kind_and_none_is_left(on_docker):
+    def warm():
+        listing = ["docker", "ps", "-aq", "--no-trunc", "--filter", "label=dev.orchestrator.run=pool"]
+        return set(subprocess.check_output(listing, text=True).split())
+
+    served = Served(on_docker, "--warm", 1)
+    [first] = eventually(warm)
+    eventually(lambda: subprocess.run(["docker", "top", first], capture_output=True, text=True).stdout.count("relay"))
+    for value in ("a", "b"):
+        run = served.submit(manifest("Policy", "open", **OPEN), script=["echo $X >> log; cat log"], policy="open", sandbox={"env": {"X": value}})
+        assert served.ended(run)["report"].endswith(f"cat log\n{value}\n```")
+    eventually(lambda: warm() and first not in warm())
+    hungry = served.submit(manifest("Policy", "open", **OPEN), script=["head -c 3M /dev/zero > big"], policy="open", sandbox={"disk": "1Mi"})
+    assert served.ended(hungry)["reason"] == "DiskLimit"
+    served.stop()
+    assert warm() == set()

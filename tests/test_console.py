@@ -13,7 +13,7 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def page(browser, served):
+def page(served, browser):
     with browser.new_context(base_url=served.url) as context:
         page, problems, places = context.new_page(), [], set()
         page.on("pageerror", problems.append)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from orchestrator.cli.common import BackendOption, CeilingFile, Positive, say, wait_for, warn
+from orchestrator.cli.common import BackendOption, CeilingFile, Positive, Whole, say, wait_for, warn
 from orchestrator.controller.controller import LocalController
 from orchestrator.desk.remote import TOKEN_FILE, is_loopback
 from orchestrator.errors import InvalidInput, Stop
@@ -31,6 +31,7 @@ def serve(
     model: str | None = None,
     backend: BackendOption = "auto",
     parallel: Positive = 32,
+    warm: Whole = 2,
     ceiling: CeilingFile = None,
     settings: Annotated[Path | None, Parameter(show=False)] = None,
     address: Annotated[str, Parameter(env_var="POD_IP", show=False)] = "",
@@ -45,6 +46,7 @@ def serve(
     port: 0 takes a free one.
     model: The model's name at the default endpoint.
     parallel: How many Runs go at once.
+    warm: With Docker: how many sandboxes of each recent kind wait, started, for the next Runs.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
@@ -60,7 +62,7 @@ def serve(
         if operator:
             operator.main_policy(str(ceiling))
         controller = LocalController(Store(home()), backend, parallel, exporters)
-        return wait_for(serve_machine(controller, own, operator, host, port))
+        return wait_for(serve_machine(controller, own, operator, host, port, warm))
 
 
 async def until_signal() -> None:
@@ -72,7 +74,7 @@ async def until_signal() -> None:
 
 
 async def serve_machine(
-    controller: LocalController, own: Catalog, operator: Catalog | None, host: str, port: int
+    controller: LocalController, own: Catalog, operator: Catalog | None, host: str, port: int, warm: int
 ) -> None:
     listener = listen(host, port)
     port = listener.getsockname()[1]
@@ -83,7 +85,7 @@ async def serve_machine(
             stack.enter_context(announcing(home(), port))
         async with controller, open_doors(machine, home(), listener):
             machine.resume_own()
-            stack.callback(asyncio.create_task(machine.keep_sweeping()).cancel)
+            chores = [asyncio.create_task(chore) for chore in (machine.keep_sweeping(), machine.keep_warm(warm))]
             url = (
                 f"http://{authority(listener.getsockname()[0].replace('0.0.0.0', '127.0.0.1'), port, always_port=True)}"
             )
@@ -92,4 +94,7 @@ async def serve_machine(
             if not is_loopback(host):
                 warn("Other machines can reach this port, and the token travels in clear: put a TLS proxy before it.")
             await until_signal()
+            for chore in chores:
+                chore.cancel()
             await controller.wind_down(Stop("Cancelled", "the server was stopped"))
+            await asyncio.wait(chores)

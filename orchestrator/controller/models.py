@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 from collections.abc import Callable, Mapping
 
 from orchestrator.errors import InvalidInput
@@ -12,6 +13,12 @@ from orchestrator.record.events import ModelReplied
 from orchestrator.record.redact import Secrets
 from orchestrator.record.store import Store
 from orchestrator.spec.model import ModelSpec
+
+
+def load_clients() -> None:
+    """For a server, so that its first Run does not wait for them."""
+    for module in ("orchestrator.llm.client", "genai_prices"):
+        importlib.import_module(module)
 
 
 def live_model(spec: ModelSpec, secrets: Secrets) -> Source:

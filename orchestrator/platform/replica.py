@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import importlib
 import logging
 import os
 import secrets
@@ -15,6 +14,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from orchestrator.controller.controller import Controller
+from orchestrator.controller.models import load_clients
 from orchestrator.errors import HandedOver, InvalidInput, Stop
 from orchestrator.locations import home
 from orchestrator.platform import crds
@@ -70,7 +70,7 @@ async def listening(port: int, reconciler: Reconciler, metrics: Metrics) -> Asyn
 
     async def figures(_: web.Request) -> web.Response:
         metrics.active.set(len(reconciler.active))
-        metrics.warm.set(sum(map(len, reconciler.backend.warm.values())))
+        metrics.warm.set(len(reconciler.backend.pool))
         for tenant, count in reconciler.queued.items():
             metrics.queued.labels(tenant).set(count)
         return web.Response(body=generate_latest(metrics.registry), content_type="text/plain")
@@ -88,8 +88,7 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
     api, store, metrics = await Api.open(kubeconfig), Store(home()), Metrics()
     await require_current_crds(api)
     await share_signing_key(api, settings.namespace)
-    for module in ("orchestrator.llm.client", "genai_prices"):  # now, so that the first Run does not wait for them
-        importlib.import_module(module)
+    load_clients()
     replica = f"{os.uname().nodename[-40:].strip('-.')}-{secrets.token_hex(4)}"
     backend = KubernetesBackend(
         api, settings.sandboxes, replica, authority(address, settings.metrics_port, always_port=True)

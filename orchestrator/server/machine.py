@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import fcntl
 import hmac
+import logging
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.controller.controller import LocalController
+from orchestrator.controller.models import load_clients
 from orchestrator.controller.owners import sweep
 from orchestrator.controller.plan import Plan, Planner
 from orchestrator.desk.remote import SERVING
@@ -22,6 +24,7 @@ from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
 
 MAX_UNFINISHED, SWEEP_SECONDS, MIN_TOKEN = 10_000, 2, 16
+log = logging.getLogger(__name__)
 
 
 def kept_token(path: Path, variable: str) -> str:
@@ -121,6 +124,16 @@ class Machine(Keyholder):
             with contextlib.suppress(Stop):
                 if self.controller.stored_handle(run.status.id).out == str(self.out):
                     self.controller.resume(run.status.id)
+
+    async def keep_warm(self, size: int) -> None:
+        from orchestrator.sandbox.docker.backend import DockerBackend
+
+        await asyncio.to_thread(load_clients)
+        try:
+            backend = await self.controller.backend()
+        except Stop as problem:
+            return log.warning("no Run can start for now: %s", problem)
+        return await backend.keep_warm(size) if size and isinstance(backend, DockerBackend) else None
 
     async def keep_sweeping(self) -> None:
         """Other processes of this user may be killed at any time, and their Runs must not be shown as running."""

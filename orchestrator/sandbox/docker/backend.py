@@ -2,7 +2,11 @@
 
 import asyncio
 import contextlib
+import logging
+import time
+from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Self
 
 from orchestrator.errors import Stop
@@ -20,14 +24,25 @@ from orchestrator.sandbox.backend import (
 from orchestrator.sandbox.docker import images
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.sandbox.docker.volumes import ENV, Volumes, mount
-from orchestrator.spec.base import Json
-from orchestrator.spec.run import SandboxSpec, Service
+from orchestrator.sandbox.pool import Pool, Wanted
+from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.run import Limits, SandboxSpec, Service
 from orchestrator.spec.units import format_size
+from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
 from orchestrator.supervisor.toolbox import DECLARED
 
 # What package managers and the entry scripts of database images need in order to own files and change user.
 OWNER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "KILL"]
 LAYER_WATCH_SECONDS = 2
+TAG_SECONDS = 30  # after which a tag is looked up anew, for a server that runs for weeks
+WARM_SHAPES = 3
+log = logging.getLogger(__name__)
+
+
+def shape(blueprint: Blueprint) -> str:
+    """Variables and the working folder reach a sandbox only later, over its stream."""
+    spec = blueprint.spec.changed(env={}, workdir="/")
+    return sha256(repr((spec, blueprint.image, blueprint.output_limit, blueprint.skills)).encode())
 
 
 class DockerBackend:
@@ -35,8 +50,10 @@ class DockerBackend:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.prepared: dict[str, Image] = {}
-        self.preparing = asyncio.Lock()
+        self.prepared: dict[str, tuple[float, Image]] = {}
+        self.preparing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.pool = Pool(shape, lambda blueprint: Container(engine, blueprint, None))
+        self.recent: dict[str, Blueprint] = {}
 
     @classmethod
     async def open(cls) -> Self:
@@ -44,11 +61,11 @@ class DockerBackend:
 
     async def prepare(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
         key = repr((spec.image, programs, [service.image for service in spec.services]))
-        if key not in self.prepared:
-            async with self.preparing:
-                if key not in self.prepared:
-                    self.prepared[key] = await self.stage(spec, programs, say)
-        return self.prepared[key]
+        async with self.preparing[key]:
+            if key not in self.prepared or time.monotonic() - self.prepared[key][0] > TAG_SECONDS:
+                image = await self.stage(spec, programs, say)
+                self.prepared[key] = time.monotonic(), image
+        return self.prepared[key][1]
 
     async def stage(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
         engine, volumes, name = self.engine, Volumes(self.engine, spec.runtime_class_name), spec.image or DEFAULT_IMAGE
@@ -76,7 +93,25 @@ class DockerBackend:
         return Image(name, image["Id"], programs, env, layout)
 
     def instance(self, blueprint: Blueprint, address: Address | None = None) -> "Container":
-        return Container(self.engine, blueprint, address)
+        if address or blueprint.spec.services:
+            return Container(self.engine, blueprint, address)
+        self.recent.pop(key := shape(blueprint), None)
+        self.recent = dict([*self.recent.items(), (key, blueprint)][-WARM_SHAPES:])
+        return self.pool.take(blueprint) or Container(self.engine, blueprint, None)
+
+    async def keep_warm(self, size: int) -> None:
+        """So many of each kind that was last asked for, and at first of the default kind."""
+
+        async def wanted() -> Wanted:
+            if not self.recent:
+                image = await self.prepare(spec := SandboxSpec(), None, log.info)
+                return [(Blueprint("pool", spec, image, Limits().command_output), size)]
+            return [(replace(blueprint, run_id="pool"), size) for blueprint in self.recent.values()]
+
+        try:
+            await self.pool.keep_filled(wanted)
+        finally:
+            await self.pool.fill([])
 
     async def sweep(self, run_ids: Collection[str], spare: Address | None = None) -> None:
         for found in await self.engine.call(self.engine.api.containers, all=True, filters={"label": f"{LABEL}.run"}):
@@ -87,6 +122,9 @@ class DockerBackend:
 
 
 class Container:
+    opened: Streams | None = None
+    warm_since = 0.0
+
     def __init__(self, engine: Engine, blueprint: Blueprint, address: Address | None) -> None:
         self.engine, self.blueprint, self.spec = engine, blueprint, blueprint.spec
         self.address, self.was_started = address or Address.new(blueprint.run_id), bool(address)
@@ -104,8 +142,19 @@ class Container:
                 self.engine.create(name, {**config, "Labels": {f"{LABEL}.run": self.blueprint.run_id}})
                 self.engine.api.start(name)
 
-        self.was_started = True
-        await self.engine.see_through(start_all)
+        if not self.was_started:
+            self.was_started = True
+            await self.engine.see_through(start_all)
+
+    async def warm_up(self) -> None:
+        self.warm_since = time.monotonic()
+        await self.start()
+        self.opened = await self.connect()
+
+    @property
+    def is_usable(self) -> bool:
+        is_fresh = time.monotonic() - self.warm_since < UNCLAIMED_SECONDS - 60
+        return bool(is_fresh and self.opened and not self.opened[0].at_eof())
 
     def host_config(self, memory: int, pids: int) -> Json:
         # A quota, unlike NanoCpus, may be larger than the machine.
@@ -157,8 +206,9 @@ class Container:
         }
 
     async def connect(self) -> Streams:
+        opened, self.opened = self.opened, None
         try:
-            return await self.engine.exec(self.name, [*SUPERVISOR, "relay"], self.errors)
+            return opened or await self.engine.exec(self.name, [*SUPERVISOR, "relay"], self.errors)
         except Stop as problem:
             self.errors[:] = problem.message.encode()
             raise ConnectionError from None
@@ -185,6 +235,8 @@ class Container:
         return f"it exited with {state['ExitCode']}: {log[-1000:].decode(errors='replace').strip()}"
 
     async def remove(self) -> None:
+        if self.opened:
+            self.opened[1].close()
         if not self.was_started:
             return
         with contextlib.suppress(Stop):  # With the daemon gone, the sandbox ends by itself or at the next sweep.

@@ -5,7 +5,6 @@ import contextlib
 import json
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from weakref import WeakValueDictionary
 
@@ -30,13 +29,14 @@ from orchestrator.sandbox.kubernetes.pods import (
     service_container,
     skills_map,
 )
+from orchestrator.sandbox.pool import Pool, Wanted
 from orchestrator.spec.base import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec
+from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
 from orchestrator.supervisor.toolbox import DECLARED
 
 START_SECONDS = 1800  # A full cluster makes a pod wait.
 SURVEY_SECONDS = 600  # after which a tag is looked up anew
-WARM_SECONDS = 3000
 HOPELESS = (
     "ErrImageNeverPull",
     "ImagePullBackOff",
@@ -81,7 +81,7 @@ class KubernetesBackend:
         self.changed = WeakValueDictionary[str, asyncio.Event]()
         self.mirror = Mirror(api, self.path, self.on_change, REPLICA_LABEL)
         self.surveys: dict[str, tuple[float, asyncio.Task[Image]]] = {}
-        self.warm: dict[str, list[Pod]] = defaultdict(list)
+        self.pool = Pool(self.shape, lambda blueprint: Pod(self, blueprint, None))
 
     def on_change(self, pod: Json) -> None:
         if event := self.changed.get(pod["metadata"]["name"]):
@@ -147,16 +147,10 @@ class KubernetesBackend:
         return Image(image, digest, env.get(DECLARED, "").split() if programs is None else programs, env, layout)
 
     def shape(self, blueprint: Blueprint) -> str:
-        """A hash of the whole pod, so that a warm one is never used for a Run that asks for anything else."""
         return sha256(json.dumps([self.shapes.sandbox(blueprint, "", self.canary), blueprint.image.digest]).encode())
 
     def instance(self, blueprint: Blueprint, address: Address | None = None) -> "Pod":
-        warm = self.warm.get(self.shape(blueprint), []) if not address else []
-        if ready := next((pod for pod in warm if pod.is_usable), None):
-            warm.remove(ready)
-            ready.blueprint = blueprint
-            return ready
-        return Pod(self, blueprint, address)
+        return (not address and self.pool.take(blueprint)) or Pod(self, blueprint, address)
 
     async def sweep(self, run_ids: Collection[str], spare: Address | None = None) -> None:
         for metadata in [pod["metadata"] for pod in self.mirror.items.values()]:
@@ -164,41 +158,14 @@ class KubernetesBackend:
                 await self.delete(metadata["name"])
 
     async def keep_warm(self) -> None:
-        while True:
-            try:
-                await self.fill_pools()
-            except Stop as problem:
-                log.warning("the pool cannot be filled: %s", problem)
-                await asyncio.sleep(10)
-            await asyncio.sleep(1)
+        async def wanted() -> Wanted:
+            found = []
+            for pool in (pool for pool in self.settings.pools if pool.size):
+                image = await self.prepare(pool.sandbox, pool.programs, log.info)
+                found.append((Blueprint("pool", pool.sandbox, image, Limits().command_output), pool.size))
+            return found
 
-    async def fill_pools(self) -> None:
-        wanted = {}
-        for pool in (pool for pool in self.settings.pools if pool.size):
-            image = await self.prepare(pool.sandbox, pool.programs, log.info)
-            blueprint = Blueprint("pool", pool.sandbox, image, Limits().command_output)
-            wanted[self.shape(blueprint)] = blueprint, pool.size
-        for shape, pod in [(shape, pod) for shape, pods in self.warm.items() for pod in pods]:
-            if pod in self.warm[shape] and not (shape in wanted and pod.is_usable):
-                self.warm[shape].remove(pod)
-                await pod.remove()
-
-        async def add(shape: str, pod: Pod) -> None:
-            try:
-                await pod.warm_up()
-            except BaseException:
-                await pod.remove()
-                raise
-            self.warm[shape].append(pod)
-
-        adding = [
-            add(shape, Pod(self, b, None))
-            for shape, (b, size) in wanted.items()
-            for _ in range(size - len(self.warm[shape]))
-        ]
-        for outcome in await asyncio.gather(*adding, return_exceptions=True):
-            if isinstance(outcome, Exception):
-                raise outcome if isinstance(outcome, Stop) else Stop("SandboxUnavailable", type(outcome).__name__)
+        await self.pool.keep_filled(wanted)
 
 
 class Pod:
@@ -224,12 +191,13 @@ class Pod:
 
     async def warm_up(self) -> None:
         await self.launch({})
-        self.opened, self.warm_since = await self.connect(), time.monotonic()
+        self.warm_since = time.monotonic()
+        self.opened = await self.connect()
 
     @property
     def is_usable(self) -> bool:
         pod = self.backend.find(self.address.name)
-        is_fresh = time.monotonic() - self.warm_since < WARM_SECONDS
+        is_fresh = time.monotonic() - self.warm_since < UNCLAIMED_SECONDS - 60
         return bool(
             pod and not trouble(pod) and is_running(pod) and is_fresh and self.opened and not self.opened[0].at_eof()
         )

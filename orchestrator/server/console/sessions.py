@@ -27,11 +27,11 @@ class Sessions:
         self.cipher = signer.cipher
 
     def cookie(self, token: str) -> str:
-        return self.cipher.encrypt(PURPOSE + zlib.compress(token.encode())).decode().rstrip("=")
+        return self.cipher.encrypt(PURPOSE + zlib.compress(token.encode())).decode()
 
     def token(self, request: Request) -> str | None:
         with contextlib.suppress(InvalidToken, KeyError, ValueError):
-            content = self.cipher.decrypt(request.cookies[cookie_name(request)] + "==", SESSION_SECONDS)
+            content = self.cipher.decrypt(request.cookies[cookie_name(request)], SESSION_SECONDS)
             if content.startswith(PURPOSE):
                 return zlib.decompress(content.removeprefix(PURPOSE)).decode()
         return None
