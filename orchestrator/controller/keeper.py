@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import copy
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.agent.account import Account
 from orchestrator.agent.work import Work
@@ -15,7 +17,16 @@ from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.run import RunSpec
 from orchestrator.tools.bench import Bench
 
+T = TypeVar("T")
 COLLECTION_SECONDS = 300
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(working)
+    finally:
+        await asyncio.wait([working])  # A thread cannot be cancelled, and the next save must not meet it.
 
 
 class Keeper:
@@ -55,22 +66,23 @@ class Keeper:
         async with self.writing:
             await self.recorder.commit()  # A controller that has lost the Run stops here.
             results = Results(self.folder)
-            writing = asyncio.ensure_future(
-                asyncio.to_thread(results.save, report, work, self.saved, 2 * self.spec.sandbox.disk)
-            )
-            try:
-                saved = await asyncio.shield(writing)
-            finally:
-                await asyncio.wait([writing])  # A thread cannot be cancelled, and the next save must not meet it.
+            saved = await in_thread(lambda: results.draft(report, work, self.saved, 2 * self.spec.sandbox.disk))
             if self.in_store:
+                await in_thread(lambda: results.move_in(saved))
                 store, run_id = self.recorder.store, self.recorder.status.id
                 files = {name: self.folder / name for name in results.digests}
                 await patiently(lambda: store.put_results(run_id, self.recorder.epoch, files, keep=saved.digests))
-                saved = saved.model_copy(update={"folder": ""})
-            if saved != self.saved:
-                self.recorder.emit(saved)
-            self.saved = saved
+                await self.record(saved.model_copy(update={"folder": ""}))
+            else:
+                await self.record(saved)
+                await in_thread(lambda: results.move_in(saved))
             return results
+
+    async def record(self, saved: ResultsSaved) -> None:
+        if saved != self.saved:
+            self.recorder.emit(saved)
+        self.saved = saved
+        await self.recorder.commit()
 
     async def finish(self, report: str) -> list[str]:
         """Returns what could not be saved."""

@@ -2,24 +2,44 @@
 
 import contextlib
 import fcntl
+import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.errors import InvalidInput, Phase, Stop
 from orchestrator.record.events import Interrupted, RunEnded, RunPinned
+from orchestrator.record.past import Past
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.redact import Secrets
 from orchestrator.record.store import Store
 from orchestrator.spec.units import parse_duration
 from orchestrator.supervisor.protocol import ALONE_SECONDS
 
+TEMPORARY = Path(tempfile.gettempdir())
+
+
+@contextlib.contextmanager
+def writing_to(home: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Stop("RecordUnavailable", f"cannot write to {error.filename or home}: {error.strerror}") from None
+
+
+def scratch_of(owner: Path) -> Path:
+    return TEMPORARY / f"orchestrator-{owner.name}"
+
 
 @contextlib.contextmanager
 def taking_turns(home: Path) -> Iterator[Path]:
-    (folder := home / "owners").mkdir(exist_ok=True)
-    with (home / "owners.lock").open("w") as lock:
+    with writing_to(home):
+        (folder := home / "owners").mkdir(exist_ok=True)
+        lock = (home / "owners.lock").open("w")
+    with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield folder
 
@@ -38,16 +58,25 @@ def owned(folder: Path) -> tuple[set[str], dict[Path, list[str]]]:
 
 
 class Owner:
-    """A file of Run ids, locked for as long as this process lives."""
+    """A file of Run ids, locked for as long as this process lives.
+
+    Meanwhile the process keeps its temporary files in one folder, which a sweep can remove if it is killed.
+    """
 
     def __init__(self, home: Path) -> None:
-        with taking_turns(home) as folder:
+        with taking_turns(home) as folder, writing_to(home):
             self.home, self.path = home, folder / secrets.token_hex(8)
-            self.file = self.path.open("x", buffering=1)
+            self.file = self.path.open("xb", buffering=0)
             fcntl.flock(self.file, fcntl.LOCK_EX)
+            (scratch := scratch_of(self.path)).mkdir(0o700)
+            self.scratch, tempfile.tempdir = os.open(scratch, os.O_RDONLY), str(scratch)
+            fcntl.flock(self.scratch, fcntl.LOCK_SH)  # systemd's cleaner spares a locked folder, however old.
 
     def claim(self, run_id: str) -> None:
-        self.file.write(f"{run_id}\n")
+        with writing_to(self.home):
+            unwritten = f"{run_id}\n".encode()
+            while unwritten:
+                unwritten = unwritten[self.file.write(unwritten) :]
 
     def adopt(self, run_id: str) -> None:
         with taking_turns(self.home) as folder:
@@ -57,6 +86,9 @@ class Owner:
             self.claim(run_id)
 
     def close(self, is_clean: bool) -> None:
+        tempfile.tempdir = str(TEMPORARY)
+        shutil.rmtree(scratch_of(self.path), ignore_errors=True)
+        os.close(self.scratch)
         if is_clean:
             self.path.unlink()
         self.file.close()
@@ -67,6 +99,7 @@ async def sweep(store: Store) -> None:
     with taking_turns(store.folder) as folder:
         living, dead = owned(folder)
         for path, run_ids in dead.items():
+            shutil.rmtree(scratch_of(path), ignore_errors=True)
             with contextlib.suppress(Stop):  # The daemon is down, and the file stays for a later sweep.
                 over = {
                     run_id: backend
@@ -106,10 +139,13 @@ async def settle(store: Store, run_id: str) -> str | None:
 
 async def end_orphan(recorder: Recorder, message: str) -> None:
     from orchestrator.agent.account import Account
+    from orchestrator.controller.results import Results
     from orchestrator.record.audit import Signer
 
     account = Account()
-    for entry in recorder.take_over():
+    for entry in (entries := recorder.take_over()):
         account(entry)
+    if (saved := Past(entries).saved) and saved.folder:
+        Results(Path(saved.folder)).complete(saved)
     ended = RunEnded(phase=Phase.Error, reason="ControllerLost", message=message, report=account.so_far())
     await recorder.end(ended, Signer(recorder.store.folder).seal)

@@ -1,10 +1,11 @@
 """A Run's folder of results. Only regular files are made in it, so nothing can lead outside."""
 
+import contextlib
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from orchestrator.agent.work import MAX_PATCHED_FILE, Work
@@ -16,7 +17,8 @@ from orchestrator.sandbox.inputs import listing
 from orchestrator.sandbox.patch import fits_a_patch
 from orchestrator.text import inert
 
-REPORT, PATCH = "report.md", "changes.patch"
+REPORT, PATCH, DRAFTS = "report.md", "changes.patch", ".saving"
+FOLDERS = ("outputs", "large-files", "withheld", "commits")
 MAX_LISTED_CHANGES = 10_000
 
 
@@ -31,7 +33,9 @@ def claim_folder(out: Path, name: str, run_id: str) -> Path:
         try:
             (folder := out / name).mkdir()
         except FileExistsError:
-            (folder := out / f"{name}-{run_id}").mkdir(exist_ok=True)
+            folder = folder if os.path.exists(folder / DRAFTS / run_id) else out / f"{name}-{run_id}"
+        # Until the first saving, this tells a resumed Run that the folder is its own.
+        (folder / DRAFTS / run_id).mkdir(parents=True, exist_ok=True)
         for file in (REPORT, PATCH):
             (folder / file).touch()
     except OSError as error:
@@ -40,30 +44,58 @@ def claim_folder(out: Path, name: str, run_id: str) -> Path:
 
 
 class Results:
-    """One saving. Files are written aside and then moved in, so a saving that fails half way spoils no earlier one."""
+    """One saving. Files are written aside, then recorded, and only then moved in.
+
+    So a saving that fails half way spoils no earlier one, and one that is on the record can always be completed.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.target, self.folder = folder, folder / ".saving"
+        self.target, self.folder = folder, folder / DRAFTS
         self.digests: dict[str, str] = {}
         self.notes: list[str] = []
         self.errors: list[str] = []
 
-    def save(self, report: str, work: Work | None, earlier: ResultsSaved | None, room: int) -> ResultsSaved:
+    def draft(self, report: str, work: Work | None, earlier: ResultsSaved | None, room: int) -> ResultsSaved:
         """Each part is tried whatever became of the others."""
+        if earlier:
+            Results(self.target).complete(earlier)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.write(REPORT, [inert(report).strip().encode() + b"\n"])
         changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
         kept = earlier.digests if earlier and (self.errors or not work) else {}
+        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests)
+
+    def complete(self, saved: ResultsSaved) -> None:
+        """The last saving on the record, if it or a later one was interrupted."""
+        if os.path.exists(self.folder):
+            self.move_in(saved)
+
+    def move_in(self, saved: ResultsSaved) -> None:
         try:
-            for name in ("outputs", "large-files", "withheld", "commits") if not kept else ():
-                shutil.rmtree(self.target / name, ignore_errors=True)
-            for name in self.digests:
-                (self.target / name).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(self.folder / name, self.target / name)
+            self.remove_all_but(saved.digests)
+            for name, digest in saved.digests.items():
+                if name in self.digests or self.has_draft(name, digest):
+                    (self.target / name).parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(self.folder / name, self.target / name)
         except OSError as error:
             self.errors.append(f"{self.target}: {error.strerror}")
         shutil.rmtree(self.folder, ignore_errors=True)
-        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests)
+
+    def has_draft(self, name: str, digest: str) -> bool:
+        with contextlib.suppress(OSError), (self.folder / name).open("rb") as file:
+            return file_digest(file) == digest
+        return False
+
+    def remove_all_but(self, names: Collection[str]) -> None:
+        found = [self.target / name for name in FOLDERS if (self.target / name).is_dir()]
+        for path in found:  # It grows meanwhile. os.walk would recurse as deep as the task's folders go.
+            found += path.iterdir() if path.is_dir() and not path.is_symlink() else ()
+        for path in reversed(found):
+            if path.is_symlink() or not path.is_dir():
+                if str(path.relative_to(self.target)) not in names:
+                    path.unlink()
+            elif not any(path.iterdir()):
+                path.rmdir()
 
     def save_work(self, work: Work, room: int) -> dict[str, Change]:
         outputs, large = work.outputs(), work.too_large_to_patch()

@@ -71,12 +71,15 @@ def new_key() -> bytes:
 
 
 def create_key(path: Path) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
-        draft.write(new_key())
-        try:
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+            draft.write(new_key())
+            draft.flush()
             os.link(draft.name, path)
-        except FileExistsError:
-            return  # Another process was first, and its key is the key.
+    except FileExistsError:
+        return  # Another process was first, and its key is the key.
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def statement(run_id: str, digests: list[str]) -> bytes:

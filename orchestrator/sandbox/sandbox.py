@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,11 +11,12 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.locations import TASK_HOME, WORKSPACE
 from orchestrator.record.events import Process, SandboxStarted
 from orchestrator.sandbox.backend import Address, Backend, Blueprint
-from orchestrator.sandbox.stream import Channel, DiskFull, Frame, Stream
+from orchestrator.sandbox.stream import Channel, DiskFull, Frame, Stream, distrust
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.base import Data, Json
 from orchestrator.spec.globs import alternatives
 from orchestrator.spec.units import format_size
+from orchestrator.supervisor.channels import MAX_OPEN
 from orchestrator.supervisor.protocol import Refused
 
 ENVIRONMENT = {
@@ -37,6 +38,7 @@ ENVIRONMENT = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
 }
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+MAX_CONNECTIONS = 4 * MAX_OPEN  # Those that the supervisor has closed take a moment to end here.
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,6 @@ class Watcher:
         """The sandbox has passed a limit, or is lost."""
 
 
-@contextlib.contextmanager
-def distrust() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, Refused) as error:
-        raise Stop("SandboxLost", f"the sandbox gave an unusable answer: {error!s:.200}") from None
-
-
 class Sandbox:
     def __init__(
         self, backend: Backend, blueprint: Blueprint, watcher: Watcher, epoch: int = 1, address: Address | None = None
@@ -117,12 +111,13 @@ class Sandbox:
         self.proxy_port = 0
         self.stopped: Stop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._connections = 0
         self._created = time.monotonic()
 
     async def start(self) -> None:
         await self.stream.open(is_running=False)
         self._attend()
-        self.proxy_port = (await self.stream.ask("listen"))[0]["port"]
+        self.proxy_port = await self.stream.number("port", "listen")
 
     async def attach(self) -> None:
         """To a sandbox that an earlier controller has set up."""
@@ -174,7 +169,7 @@ class Sandbox:
     async def _await_services(self) -> None:
         for service in self.spec.services:
             give_up = time.monotonic() + (service.readiness.timeout if service.readiness else 0)
-            while service.readiness and not (await self.stream.ask("probe", port=service.readiness.port))[0]["open"]:
+            while service.readiness and not await self.stream.number("open", "probe", port=service.readiness.port):
                 if (problem := await self.instance.diagnose(service.name)) or time.monotonic() > give_up:
                     problem = problem or f"nothing listens on port {service.readiness.port}"
                     raise Stop("SandboxUnavailable", f"the service {service.name} did not get ready: {problem}")
@@ -187,8 +182,8 @@ class Sandbox:
     async def detach(self) -> None:
         for task in self._tasks:
             task.cancel()
+        await self.stream.close()  # First, so that no task waits for a last answer from a sandbox that hangs.
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.stream.close()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Work that lasts at most as long as the sandbox. If it fails, the Run ends."""
@@ -202,7 +197,7 @@ class Sandbox:
 
     async def _listen(self) -> None:
         while True:
-            await self.stream.ask("watch")
+            await self.stream.tell("watch")
 
     async def _watch_backend(self) -> None:
         raise await self.instance.watch()
@@ -214,10 +209,19 @@ class Sandbox:
             if notice["kind"] == "connect":
                 self.watcher.on_attempt(Attempt.model_validate(notice))
             elif notice["kind"] == "accept":
-                self.spawn(self.watcher.on_proxy_connection(Channel(self.stream, notice["channel"])))
+                if self._connections >= MAX_CONNECTIONS:
+                    raise ValueError("more connections than it can have open")
+                self._connections += 1
+                self.spawn(self._serve(Channel(self.stream, notice["channel"])))
             elif notice["kind"] == "limit":
                 self.stopped = self._limit(notice["reason"])
                 self.watcher.on_stop(self.stopped)
+
+    async def _serve(self, channel: Channel) -> None:
+        try:
+            await self.watcher.on_proxy_connection(channel)
+        finally:
+            self._connections -= 1
 
     def _limit(self, reason: str) -> Stop:
         passed = {
@@ -232,7 +236,7 @@ class Sandbox:
 
     async def set_deadline(self, seconds: float) -> None:
         """Holds even if the controller hangs."""
-        await self.stream.ask("deadline", seconds=seconds)
+        await self.stream.tell("deadline", seconds=seconds)
 
     async def run(self, command: str, timeout: float, cwd: str | None = None, **options: int) -> Completed:
         """Without `cwd` it starts where the last command left off."""
@@ -250,7 +254,7 @@ class Sandbox:
 
     async def open_stdio(self) -> Channel:
         """Pass its number to `run` as `stdio`."""
-        return Channel(self.stream, (await self.stream.ask("pair"))[0]["channel"])
+        return Channel(self.stream, await self.stream.number("channel", "pair"))
 
     async def file(self, op: str, data: bytes = b"", /, **fields: Any) -> Frame:
         """Raises Refused, with a reason that the model can be told."""
@@ -263,11 +267,10 @@ class Sandbox:
         return await self.stream.ask("peek", path=path, line=1, size=size)
 
     async def decide(self, question: str, allowed: bool) -> None:
-        await self.stream.ask("decide", question=question, allowed=allowed)
+        await self.stream.tell("decide", question=question, allowed=allowed)
 
     async def end_processes(self) -> int:
-        with distrust():
-            return int((await self.stream.ask("end_processes"))[0]["count"])
+        return await self.stream.number("count", "end_processes")
 
     async def put(self, tree: Tree, is_input: bool = False) -> None:
         """What is put as input is what `changes` compares with."""
@@ -282,7 +285,7 @@ class Sandbox:
             raise Stop("SandboxUnavailable", f"files could not be copied in: {error}") from None
 
     async def clear(self) -> None:
-        await self.stream.ask("clear")
+        await self.stream.tell("clear")
 
     async def changes(self, wanted: list[str] | None = None, live: bool = False) -> Tree:
         """`wanted` names by-product folders, such as node_modules, to bring all the same."""

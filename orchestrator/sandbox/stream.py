@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from orchestrator.errors import Stop
@@ -12,11 +12,19 @@ from orchestrator.spec.base import Json
 from orchestrator.supervisor.protocol import Refused, encode, read_frame
 
 Frame = tuple[Json, bytes]
-HANDSHAKE_SECONDS = 60
+HANDSHAKE_SECONDS, HANDSHAKES = 60, 5
 
 
 class DiskFull(Refused):
     pass
+
+
+@contextlib.contextmanager
+def distrust() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, OverflowError, Refused) as error:
+        raise Stop("SandboxLost", f"the sandbox gave an unusable answer: {error!s:.200}") from None
 
 
 class Stream:
@@ -38,19 +46,23 @@ class Stream:
             await self.instance.start()
         try:
             reader = await self.connect()
-        except (OSError, EOFError, ValueError):
+        except OSError:
             reason, what = ("SandboxLost", "is gone") if is_running else ("SandboxUnavailable", "did not start")
             raise Stop(reason, f"the sandbox {what}: {await self.instance.diagnose()}") from None
         self.reading = asyncio.create_task(self.read(reader))
 
     async def connect(self) -> asyncio.StreamReader:
+        """A new connection can drop as any other, or bring the runtime's complaint in place of a greeting."""
         async with asyncio.timeout(HANDSHAKE_SECONDS):
-            reader, self.writer = await self.instance.connect()
-            self.writer.write(encode({"epoch": next(self.epochs)}, self.instance.address.secret.encode()))
-            unanswered = [frame for frame, _ in self.pending.values()]
-            self.writer.writelines(unanswered)
-            await read_frame(reader)
-        return reader
+            for _ in range(HANDSHAKES):
+                reader, self.writer = await self.instance.connect()
+                hello = encode({"epoch": next(self.epochs)}, self.instance.address.secret.encode())
+                self.writer.writelines([hello, *(frame for frame, _ in self.pending.values())])
+                with contextlib.suppress(OSError, EOFError, ValueError):
+                    await read_frame(reader)
+                    return reader
+                self.disconnect()
+        raise ConnectionError
 
     async def ask(self, op: str, data: bytes = b"", /, **fields: Any) -> Frame:
         if self.lost:
@@ -64,6 +76,16 @@ class Stream:
         if "error" in message:
             raise (DiskFull if message.get("full") else Refused)(str(message["error"]))
         return message, data
+
+    async def tell(self, op: str, data: bytes = b"", /, **fields: Any) -> Frame:
+        """For what a sound supervisor never refuses."""
+        with distrust():
+            return await self.ask(op, data, **fields)
+
+    async def number(self, name: str, op: str, data: bytes = b"", /, **fields: Any) -> int:
+        """Likewise, for a reply that is one number or flag."""
+        with distrust():
+            return int((await self.ask(op, data, **fields))[0][name])
 
     async def read(self, reader: asyncio.StreamReader) -> None:
         try:
@@ -105,6 +127,7 @@ class Stream:
             self.writer = None
 
     async def close(self) -> None:
+        self.lost = self.lost or Stop("SandboxLost", "the sandbox has been closed")
         if self.reading:
             self.reading.cancel()
             with contextlib.suppress(asyncio.CancelledError):
@@ -119,12 +142,12 @@ class Channel:
         self.stream, self.number = stream, number
 
     async def receive(self) -> bytes:
-        return (await self.stream.ask("receive", channel=self.number))[1]
+        return (await self.stream.tell("receive", channel=self.number))[1]
 
     async def send(self, data: bytes) -> None:
-        if not (await self.stream.ask("send", data, channel=self.number))[0]["open"]:
+        if not await self.stream.number("open", "send", data, channel=self.number):
             raise ConnectionResetError("closed inside the sandbox")
 
     async def close(self) -> None:
         with contextlib.suppress(Stop):
-            await self.stream.ask("close", channel=self.number)
+            await self.stream.tell("close", channel=self.number)

@@ -11,7 +11,7 @@ from orchestrator.spec.base import Json
 from orchestrator.supervisor.protocol import CHUNK
 from orchestrator.supervisor.workspace import BATCH_ENTRIES
 
-MAX_ENTRIES = 1_000_000
+MAX_ENTRIES, MAX_NAME_BYTES = 1_000_000, 256 * 2**20
 Kind = Literal["file", "dir", "link", "deleted", "byproduct", "oversized", "other"]
 KINDS = ("file", "dir", "link", "deleted", "byproduct", "oversized", "other")
 Batch = tuple[list[Json], bytes]
@@ -44,7 +44,7 @@ class Tree(dict[str, Node]):
     """Paths relative to the workspace. Contents lie in one temporary file."""
 
     spool: IO[bytes] | None = None
-    size = 0
+    size = entries_received = name_bytes_received = 0
 
     def __enter__(self) -> Self:
         return self
@@ -74,17 +74,20 @@ class Tree(dict[str, Node]):
         """Takes a batch from a sandbox, and trusts nothing in it."""
         at = 0
         for entry in entries:
-            path, kind = entry["path"], entry["kind"]
+            path, kind, target = entry["path"], entry["kind"], entry.get("target", "")
             chunk, at = data[at : at + entry["length"]], at + entry["length"]
-            if not isinstance(path, str) or not is_plain(path) or kind not in KINDS:
+            if not isinstance(path, str) or not is_plain(path) or kind not in KINDS or "\0" in target:
                 raise ValueError(f"an entry named {path!r:.100}")
-            if self.size + len(chunk) > room or len(self) > MAX_ENTRIES:
+            self.entries_received += 1
+            self.name_bytes_received += len(os.fsencode(path + target))  # which fails for what no file can be named
+            has_too_many = self.entries_received > MAX_ENTRIES or self.name_bytes_received > MAX_NAME_BYTES
+            if has_too_many or self.size + len(chunk) > room:
                 raise ValueError("more than the sandbox can hold")
             if kind != "file":
-                self[path] = Node(kind, target=str(entry.get("target", ""))[:4096])
+                self[path] = Node(kind, target=target[:4096])
             elif not entry["offset"]:
                 self.add_file(path, [chunk], int(entry["mode"]) & 0o777, float(entry["mtime"]))
-            elif self[path].start + self[path].size == self.size:
+            elif self[path].kind == "file" and self[path].start + self[path].size == self.size:
                 self.extend(self[path], chunk)
             else:
                 raise ValueError("pieces of a file out of order")

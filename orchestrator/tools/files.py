@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from orchestrator.locations import TASK_HOME, WORKSPACE
-from orchestrator.sandbox.sandbox import distrust
+from orchestrator.sandbox.stream import distrust
 from orchestrator.spec.base import Json
 from orchestrator.spec.globs import PathGlobs
 from orchestrator.supervisor.files import page

@@ -2,18 +2,15 @@
 
 import contextlib
 import functools
-import glob
 import json
 import os
 import secrets
-import shutil
-import socket
 import subprocess
-import tempfile
 
 import yaml
 
 from orchestrator.locations import version
+from tests.support import postgres
 from tests.support.servers import Server
 
 KUBECONFIG, HOST = os.environ.get("TEST_KUBECONFIG"), os.environ.get("TEST_HOST")
@@ -90,41 +87,8 @@ async def backend(name):
         await api.session.close()
 
 
-class Postgres:
-    """Debian's, on the address that pods reach."""
+class Postgres(postgres.Postgres):
+    """On the address that pods reach."""
 
     def __init__(self):
-        self.programs = max(glob.glob("/usr/lib/postgresql/*/bin"))
-        self.folder, password = tempfile.mkdtemp(), secrets.token_hex(8)
-        self.user = {"user": "postgres", "cwd": "/"} if os.getuid() == 0 else {}
-        if self.user:
-            shutil.chown(self.folder, "postgres")
-        with socket.create_server((HOST, 0)) as placeholder:
-            port = placeholder.getsockname()[1]
-        self.call("initdb", "-D", self.folder, "-U", "postgres", "--no-sync")
-        with open(f"{self.folder}/postgresql.conf", "a") as settings, open(f"{self.folder}/pg_hba.conf", "a") as access:
-            settings.write(f"listen_addresses = '{HOST}'\nport = {port}\nunix_socket_directories = '{self.folder}'\n")
-            access.write("host all all all scram-sha-256\n")
-        self.control("start")
-        self.call(
-            "psql",
-            "-h",
-            self.folder,
-            "-p",
-            str(port),
-            "-U",
-            "postgres",
-            "-c",
-            f"ALTER USER postgres PASSWORD '{password}'",
-        )
-        self.url = f"postgresql://postgres:{password}@{HOST}:{port}/postgres"
-
-    def call(self, program, *arguments):
-        subprocess.run([f"{self.programs}/{program}", *arguments], check=True, stdout=subprocess.DEVNULL, **self.user)
-
-    def control(self, *action):
-        self.call("pg_ctl", "-D", self.folder, "-l", f"{self.folder}/log", "-w", *action)
-
-    def close(self):
-        self.control("stop", "-m", "immediate")
-        shutil.rmtree(self.folder)
+        super().__init__(HOST)

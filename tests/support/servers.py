@@ -127,16 +127,21 @@ class Model(Server):
         fallback = {"agent": finish(), "journal": "My note."}.get(role, verdict(True))
         return self.scripts[role].popleft() if self.scripts[role] else fallback
 
+    def role_of(self, messages):
+        judges = {"You review": "resultJudge", "You decide": "commandJudge"}
+        asks_for_note = messages[-1]["content"].startswith("Your context is nearly full")
+        return judges.get(messages[0]["content"][:10], "journal" if asks_for_note else "agent")
+
     def respond(self, request):
         body = json.loads(request.body)
-        judges = {"You review": "resultJudge", "You decide": "commandJudge"}
-        asks_for_note = body["messages"][-1]["content"].startswith("Your context is nearly full")
-        role = judges.get(body["messages"][0]["content"][:10], "journal" if asks_for_note else "agent")
+        role = self.role_of(body["messages"])
         usage = self.usage or {"prompt_tokens": len(request.body) // 4, "completion_tokens": 10}
         if self.window and usage["prompt_tokens"] > self.window:
             return status(400, f"This model's maximum context length is {self.window} tokens")(request)
         self.requests[role].append(body)
-        reply = self.next_reply(role, body["messages"])
+        return self.send(request, self.next_reply(role, body["messages"]), usage)
+
+    def send(self, request, reply, usage):
         if callable(reply):
             return reply(request)
         request.start_stream()
