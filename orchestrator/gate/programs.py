@@ -74,9 +74,11 @@ class Analysis:
     writes: list[Word] = field(default_factory=list)
     unclear: list[str] = field(default_factory=list)
     loops: bool = False
+    size: int = 0
 
     def add_script(self, text: str, depth: int = 0, is_bash: bool = True) -> "Analysis":
-        script = shell.parse(text, is_bash)
+        script = shell.parse(text, is_bash, self.size)
+        self.size = script.size
         self.reads += script.reads
         self.writes += script.writes
         self.unclear += script.unclear

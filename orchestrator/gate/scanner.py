@@ -97,10 +97,13 @@ class Scanner:
                 self.at += 2
             else:
                 break
-        self.script.size += len(parts)
+        self.count(len(parts))
+        return Word.of(parts) if parts else None
+
+    def count(self, parts: int) -> None:
+        self.script.size += parts
         if self.script.size > MAX_PARTS:
             raise Unclear(f"what more than {MAX_PARTS:,} words do")
-        return Word.of(parts) if parts else None
 
     def interpolated(self, closing: str = "") -> list[Part]:
         """Text in double quotes, or without `closing` a here-document."""
@@ -140,6 +143,7 @@ class Scanner:
         """Takes `((…))` if it is plain arithmetic. If not, it may be read as two subshells, in doubt."""
         at, depth = start + 2, 0
         while (match := ARITHMETIC.match(self.text, at)) and (depth or match[0] != ")"):
+            self.count(match[0] in "()")
             at, depth = match.end(), depth + (match[0] == "(") - (match[0] == ")")
         if not self.text.startswith("))", at):
             self.doubt()

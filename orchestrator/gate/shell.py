@@ -24,14 +24,16 @@ DELIMITER = re.compile(rf"""(?:(['"])([\w .-]++)\1|(\\?)([\w.-]++)){END}""")
 NAME = re.compile(rf"[A-Za-z_]\w*+{END}", re.ASCII)
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)\+?=", re.ASCII)
 SUBSCRIPT = re.compile(r"\w++\[")
-BRACE_LIST = re.compile(rf"[\w./-]*+(?:\{{[\w./-]++(?:,[\w./-]++){{1,9}}\}}[\w./-]*+){{1,2}}{END}")
+PIECE = r"[\w./-]{1,120}+"  # short, since each option repeats it
+BRACE_LIST = re.compile(rf"(?:{PIECE})?+(?:\{{{PIECE}(?:,{PIECE}){{1,9}}\}}(?:{PIECE})?+){{1,2}}{END}")
 TEST_OPERATOR = re.compile(r"&&|\|\|?|[<>](?!\()|[()]")
 NUMBER = re.compile(r"-?\d+|\{\d+\.\.\d+\}|\$\(seq[ \d]+\)|\$\?|\$\(\([^()]*\)\)").fullmatch
 READS_INTO_VARIABLES = ("read", "printf", "getopts", "mapfile", "readarray", "wait")
 
 
-def parse(text: str, is_bash: bool = True) -> Script:
-    script = Script(is_bash=is_bash)
+def parse(text: str, is_bash: bool = True, size: int = 0) -> Script:
+    """`size` is that of the text already read for the same call."""
+    script = Script(is_bash=is_bash, size=size)
     try:
         Parser(text, script).program()
     except Unclear as what:
@@ -207,7 +209,8 @@ class Parser(Scanner):
                 continue
             self.expect(words or not SUBSCRIPT.match(self.text, self.at))
             if self.script.is_bash and (braces := self.take(BRACE_LIST)):
-                words += map(Word, alternatives(braces[0]))
+                self.count(len(options := alternatives(braces[0])))
+                words += map(Word, options)
             elif not (word := self.word()):
                 break
             elif not declares:

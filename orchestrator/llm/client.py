@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import email.utils
+import json
 import os
 import re
 import ssl
 import time
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import httpx2
@@ -20,7 +22,10 @@ from orchestrator.spec.base import Json, without_credentials
 from orchestrator.spec.model import ModelSpec
 from orchestrator.spec.tls import tls_context
 
-MAX_REPLY_CHARACTERS = 4 * 2**20
+MAX_REPLY_CHARACTERS, MAX_CALLS = 4 * 2**20, 1000
+MAX_RESPONSE_BYTES = 128 * 2**20  # A stream wraps each token in some hundred bytes.
+MAX_TOKENS = 10**9  # in one reply's usage, so that sums of them fit the record
+MAX_EXTRA_PARTS = 32  # objects and lists in what a provider wants back with a call
 CONTEXT_FULL = re.compile(
     r"(?i)context.{0,20}(length|window|size)|(prompt|input|conversation).{0,30}too long|too many (input )?tokens"
     r"|exceeds.{0,30}maximum.{0,30}tokens"
@@ -40,7 +45,9 @@ class LiveModel:
             default_query=dict(url.params),
             max_retries=0,  # A stream can also fail half way, so retries are made one level up.
             timeout=httpx2.Timeout(None, connect=10),
-            http_client=openai.DefaultAsyncHttpxClient(verify=verify, proxy=spec.proxy, follow_redirects=False),
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=verify, proxy=spec.proxy, follow_redirects=False, event_hooks={"response": [limit_size]}
+            ),
         )
         given = {name.lower() for name in headers}
         unwanted = [name for name in ambient_headers(spec) + ["Authorization"] * (not key) if name.lower() not in given]
@@ -100,6 +107,21 @@ class LiveModel:
                     patience.reschedule(asyncio.get_running_loop().time() + self.spec.timeout)
 
 
+async def limit_size(response: httpx2.Response) -> None:
+    """The SDK would hold a line, a body or an error of any length. It reads all of them through this one method."""
+    read = response.aiter_bytes
+
+    async def read_within_limit(chunk_size: int | None = None) -> AsyncGenerator[bytes, None]:
+        left = MAX_RESPONSE_BYTES
+        async with contextlib.aclosing(read(chunk_size)) as pieces:
+            async for piece in pieces:
+                if (left := left - len(piece)) < 0:
+                    raise ModelError(f"the endpoint sent more than {MAX_RESPONSE_BYTES >> 20} MiB for one reply")
+                yield piece
+
+    response.aiter_bytes = read_within_limit  # type: ignore[method-assign]
+
+
 class Assembler:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
@@ -115,6 +137,8 @@ class Assembler:
             cached = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
             # Some providers count reasoning only in the total.
             written = max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - read, 0)
+            if read + written > MAX_TOKENS:
+                raise ValueError(f"a usage of more than {MAX_TOKENS:,} tokens")
             draft.usage = Usage(input_tokens=read, output_tokens=written, cached_tokens=min(max(cached, 0), read))
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or choice.get("message") or {}
@@ -146,6 +170,8 @@ class Assembler:
             and (piece.get("id", call.id) not in (call.id, "", None) or "index" not in piece)
         )
         if not call or is_next or is_whole:
+            if len(self.draft.calls) >= MAX_CALLS:
+                raise ModelError(f"the reply has more than {MAX_CALLS:,} calls")
             call = self.by_index[index] = ToolCall(id=str(piece.get("id") or ""), name="", arguments="")
             self.draft.calls.append(call)
         arguments = function.get("arguments") or ""
@@ -153,6 +179,9 @@ class Assembler:
         call.name = call.name or str(function.get("name") or "")
         call.arguments += arguments
         if "extra_content" in piece:
+            extra = json.dumps(piece["extra_content"], allow_nan=False)
+            if extra.count("[") + extra.count("{") > MAX_EXTRA_PARTS:
+                raise ValueError("a call's extra_content has too many parts")
             call.extra = {"extra_content": piece["extra_content"]}
         self.draft.size += len(arguments) + len(function.get("name") or "")
 
@@ -181,7 +210,7 @@ def status_error(place: str, error: openai.APIStatusError) -> ModelError:
 def retry_after(header: str) -> float | None:
     if re.fullmatch(r"\d+(\.\d+)?", header):
         return float(header)
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, OverflowError):
         return max(0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
     return None
 

@@ -1,6 +1,7 @@
 """Model calls with retries, within a budget, and on the record."""
 
 import asyncio
+import itertools
 import random
 import re
 import time
@@ -19,6 +20,8 @@ EMPTY_REPLIES = 2  # in a row, which is how some servers answer tools that their
 REFUSES_TOOLS = re.compile(
     r"(?i)not support.{0,20}(tool|function)|tool.{0,40}(not supported|unsupported|requires? --)"
 ).search
+# A sandbox gives each id its effect once. So none may be one of the Run's own, or change on its way into the record.
+USABLE_ID = re.compile(r"(?!(setup|script|check)-)[!-~]+").fullmatch
 
 
 @dataclass
@@ -113,8 +116,8 @@ class MeteredChat:
         if draft.role == "agent" and not calls:
             text, calls = written_calls(text, conversation.tools)
         for call in calls:
-            if not call.id or call.id in used:
-                call.id = f"call{len(used):05}"
+            if not USABLE_ID(call.id) or call.id in used:
+                call.id = next(new for n in itertools.count(len(used)) if (new := f"call{n:05}") not in used)
             used.add(call.id)
         return ModelReplied(
             role=draft.role,
