@@ -1,5 +1,6 @@
 """YAML to plain data, within bounds, remembering the line of each value."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -138,6 +139,7 @@ def height(value: Any) -> int:
 def parse_documents(content: bytes, source: str) -> list[Document]:
     if len(content) > MAX_BYTES:
         raise InvalidInput(f"{source}: larger than {MAX_BYTES >> 20} MiB; give large content as an input file")
+    content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n")  # Files that were joined each bring their own.
     try:
         return list(Reader(content, source).documents())
     except yaml.MarkedYAMLError as error:
@@ -146,6 +148,7 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
         hints = {"\t": "; indent with spaces, not tabs", "\xa0": "; the line holds a no-break space"}
         hint = "".join(hint for mark, hint in hints.items() if mark in text)
         hint += "; remove the Markdown fence" * text.startswith("```")
+        hint += "; put text that holds ': ' in quotes" * (not hint and "mapping values" in str(error.problem))
         raise InvalidInput(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1

@@ -3,11 +3,12 @@
 import fnmatch
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
-MAX_ALTERNATIVES = 1000
+MAX_ALTERNATIVES, MAX_CHARACTERS = 1000, 2**16  # of one glob, with its alternatives spelled out
 
 
 def alternatives(pattern: str) -> list[str]:
@@ -17,6 +18,8 @@ def alternatives(pattern: str) -> list[str]:
         options = part.split(",") if index % 2 else [part]
         if len(found) * len(options) > MAX_ALTERNATIVES:
             raise ValueError(f"{pattern[:80]!r} has more than {MAX_ALTERNATIVES} alternatives")
+        if sum(map(len, found)) * len(options) + sum(map(len, options)) * len(found) > MAX_CHARACTERS:
+            raise ValueError(f"{pattern[:80]!r} stands for more than {MAX_CHARACTERS:,} characters")
         found = [start + option for start in found for option in options]
     return found
 
@@ -39,18 +42,23 @@ def sequence_matches(patterns: Sequence[str], items: Sequence[T], matches: Calla
     return len(items) in reached
 
 
+def composed(path: str) -> str:
+    """macOS often stores an accent apart from its letter, where a keyboard types the two as one."""
+    return unicodedata.normalize("NFC", path)
+
+
 class PathGlobs:
     """Globs relative to a root. `*` stays within a name, `**` crosses folders, and a folder brings what it holds."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        options = [option.strip("/") for pattern in patterns for option in alternatives(pattern)]
+        options = [composed(option).strip("/") for pattern in patterns for option in alternatives(pattern)]
         # `**/NAME` is by far the commonest form, and all of those are tested as one expression.
         anywhere = {option for option in options if re.fullmatch(r"\*\*/[^/]+", option)}
         self.name_matches = word_glob(*sorted(option[3:] for option in anywhere))
         self.others = [["**"] if o == "." else [*o.split("/"), "**"] for o in options if o not in anywhere]
 
     def __contains__(self, path: str) -> bool:
-        names = path.split("/")
+        names = composed(path).split("/")
         return any(map(self.name_matches, names)) or any(
             # The equality lets `app/[id].tsx` name itself.
             sequence_matches(pattern, names, lambda glob, name: glob == name or word_glob(glob)(name))

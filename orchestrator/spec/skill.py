@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +16,7 @@ from orchestrator.spec.documents import parse_documents
 
 ENTRY = "SKILL.md"
 UNVERSIONED = "0.0.0"
-MAX_FILES, MAX_BYTES = 500, 16 * 2**20
+MAX_FILES, MAX_FOLDERS, MAX_DEPTH, MAX_BYTES = 500, 500, 40, 16 * 2**20
 FRONT_MATTER = re.compile(r"\s*?(---[ \t]*\n.*?\n)---[ \t]*(?:\n|\Z)(.*)", re.DOTALL)
 NAME = r"(?=[^@]{1,64}(@|\Z))[a-z0-9]+(-[a-z0-9]+)*"
 VERSION = r"[\w][-\w.+]{0,62}"
@@ -29,7 +30,7 @@ def split_entry(text: str, source: str) -> tuple[Json, str]:
     """The front matter and the instructions."""
     if not (match := FRONT_MATTER.fullmatch(text.replace("\r\n", "\n"))):
         raise InvalidInput(f"{source}: must start with YAML front matter between two lines of ---")
-    documents = parse_documents(match[1].encode(), source)
+    documents = parse_documents(b"\n" * match.string.count("\n", 0, match.start(1)) + match[1].encode(), source)
     front: Any = documents[0].data if documents else None
     for name in ("name", "description"):
         if not isinstance(front, dict) or not isinstance(front.get(name), str) or not front[name].strip():
@@ -89,24 +90,35 @@ class Skill(Manifest):
 
 
 def read_folder(folder: Path) -> Json:
-    """A Skill's spec. Hidden files stay out, and with them .git and .env."""
+    """A Skill's spec."""
+    files = list(files_of(folder))  # first, so that nothing is read of one that is too large
     entry = read_text(folder / ENTRY)
     front, _ = split_entry(entry, str(folder / ENTRY))
     version = (front.get("metadata") or {}).get("version") or front.get("version") or UNVERSIONED
     spec: Json = {"name": str(front["name"]), "version": str(version), "files": {}, "binaryFiles": {}, "executable": []}
-    size = 0
-    for parent, folders, names in os.walk(folder):
+    for path in files:
+        add_file(spec, path.relative_to(folder).as_posix(), path)
+    spec["files"][ENTRY] = entry  # without a byte order mark or CRLF, so that the digest is the same on every system
+    return spec
+
+
+def files_of(folder: Path) -> Iterator[Path]:
+    """Hidden files stay out, and with them .git and .env."""
+    count = size = 0
+    for visited, (parent, folders, names) in enumerate(os.walk(folder)):
+        if visited > MAX_FOLDERS or len(Path(parent).relative_to(folder).parts) > MAX_DEPTH:
+            raise InvalidInput(f"{folder}: a skill has at most {MAX_FOLDERS} folders, nested at most {MAX_DEPTH} deep")
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
         for path in (Path(parent, name) for name in sorted([*folders, *names]) if not name.startswith(".")):
+            if re.search("[\udc80-\udcff]", path.name):
+                raise InvalidInput(f"{path}: its name is not UTF-8; rename it")
             if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
                 raise InvalidInput(f"{path}: a link in a skill must lead to one of the skill's own files")
             if path.is_file():
-                size += path.stat().st_size
-                if size > MAX_BYTES or len(spec["files"]) + len(spec["binaryFiles"]) >= MAX_FILES:
+                count, size = count + 1, size + path.stat().st_size
+                if size > MAX_BYTES or count > MAX_FILES:
                     raise InvalidInput(f"{folder}: a skill has at most {MAX_FILES} files and {MAX_BYTES >> 20} MiB")
-                add_file(spec, path.relative_to(folder).as_posix(), path)
-    spec["files"][ENTRY] = entry  # without a byte order mark or CRLF, so that the digest is the same on every system
-    return spec
+                yield path
 
 
 def add_file(spec: Json, name: str, path: Path) -> None:

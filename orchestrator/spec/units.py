@@ -17,7 +17,7 @@ def parse_duration(text: str) -> float:
     if re.fullmatch(NUMBER, text):
         return float(text)
     if not re.fullmatch(f"(?:{part}){{1,5}}", text):
-        raise ValueError(f"{text!r} is not a duration; write it like 90s, 10m or 1h30m")
+        raise ValueError(f"{text[:80]!r} is not a duration; write it like 90s, 10m or 1h30m")
     return sum(float(amount) * SECONDS[unit] for amount, unit in re.findall(part, text))
 
 
@@ -30,7 +30,7 @@ def format_duration(seconds: float) -> str:
 def parse_size(text: str) -> int:
     # "512m" stays out: it means megabytes to Docker and thousandths of a byte to Kubernetes.
     if not (match := re.fullmatch(rf"({NUMBER}) ?({'|'.join(BYTES)})?B?", text)):
-        raise ValueError(f"{text!r} is not a size; write it like 512Mi or 2Gi")
+        raise ValueError(f"{text[:80]!r} is not a size; write it like 512Mi or 2Gi")
     return round(float(match[1]) * BYTES.get(match[2], 1))
 
 
@@ -46,12 +46,12 @@ def parse_count(text: str) -> int:
         count = float(match[1]) * BYTES.get(match[2], 1)
         if math.isclose(count, round(count)):
             return round(count)
-    raise ValueError(f"{text!r} is not a whole number; write it like 50, 200k or 1.5M")
+    raise ValueError(f"{text[:80]!r} is not a whole number; write it like 50, 200k or 1.5M")
 
 
 def parse_cores(text: str) -> float:
     if not (match := re.fullmatch(f"({NUMBER})(m?)", text)):
-        raise ValueError(f"{text!r} is not an amount of CPU; write it like 2 or 500m")
+        raise ValueError(f"{text[:80]!r} is not an amount of CPU; write it like 2 or 500m")
     return float(match[1]) / (1000 if match[2] else 1)
 
 
