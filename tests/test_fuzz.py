@@ -290,12 +290,13 @@ def test_a_sandbox_cannot_list_files_without_end(monkeypatch, name):
 
 # Shell text
 
+HUNDRED_WORDS = "{a,b,c,d,e,f,g,h,i,j}" * 2 + " "
 FRAGMENTS = [
     *"'\"`\\\n#;&|(){}$<>[]=*!~ \t\r\ud800é",
     *("$(", "${", "$((", "((", "))", "[[ ", " ]]", "<(", "<<E\n", "\nE\n", "<<<", ">&", "2>", "$'", "a=", "a=(", "f() "),
     *("if ", "then ", "fi", "for a in ", "for ((", "do ", "done", "case a in ", ";;", "esac", "while ", "a", "1", "../"),
     *("eval ", "sh -c ", "env ", "xargs -I ", "timeout ", "find -exec ", "sed ", "s/a/b/", "git -c ", "cd ", "python -m"),
-    *("{a,b,c,d,e,f,g,h,i,j}", "{a,b,c,d,e,f,g,h,i,j}{a,b,c,d,e,f,g,h,i,j} ", "ls ", "-", "--"),
+    *("{a,b,c,d,e,f,g,h,i,j}", HUNDRED_WORDS, "ls ", "-", "--"),
 ]  # fmt: skip
 SHELL = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=12).map("".join)
 
@@ -314,16 +315,17 @@ def test_any_shell_text_is_decided(text):
 
 
 @fuzz(SHELL, SHELL, SHELL, SHELL, st.sampled_from([39, 41, 2000, MAX_COMMAND_BYTES]), share=0.3)
-@example("ls ", FRAGMENTS[-4], "", "", MAX_COMMAND_BYTES)
+@example("ls ", HUNDRED_WORDS, "", "", MAX_COMMAND_BYTES)
 @example("", "(", "", "", MAX_COMMAND_BYTES)
-@example("", f"eval 'ls {FRAGMENTS[-4] * 90}';", "", "", MAX_COMMAND_BYTES)
+@example("", f"eval 'ls {HUNDRED_WORDS * 90}';", "", "", MAX_COMMAND_BYTES)
 def test_shell_text_of_any_size_and_depth_is_decided(start, opening, middle, closing, times):
     times = min(times, (MAX_COMMAND_BYTES - 1000) // max(len((opening + closing).encode(errors="replace")), 1))
     assert_decided(start + opening * times + middle + closing * times)
 
 
-def test_text_that_expands_too_far_is_unclear():
-    assert Analysis().add_script("ls " + FRAGMENTS[-4] * 200).unclear == ["what more than 10,000 words do"]
+@pytest.mark.parametrize("text", [HUNDRED_WORDS * 200, f'"{"``" * 20_000}"', f"$(({'(1)+' * 20_000}1))"], ids=len)
+def test_text_with_too_many_parts_is_unclear(text):
+    assert Analysis().add_script(f"ls {text}").unclear == ["what more than 10,000 words do"]
 
 
 # Requests to the proxy, and the answers to them

@@ -121,6 +121,7 @@ class Scanner:
 
     def expansion(self, in_quotes: bool) -> Part:
         start = self.at
+        self.count(1)  # now, since one word can hold any number of them
         if match := self.take(PARAMETER):
             return "value" if match[0] in ("$?", "$$", "$!", "$#") else "split", match[0]
         if match := self.take(BACKTICKS):
