@@ -150,6 +150,11 @@ def test_a_skills_file_with_a_name_that_is_not_text_is_named(project):
         skill_of(project, ENTRY)
 
 
+def test_a_no_break_space_is_named_though_it_shows_only_on_the_next_line(project):
+    with pytest.raises(InvalidInput, match=r"a.yaml:2: .*; the line before holds a no-break space$"):
+        load(project.write("a.yaml", HEAD.format("Run").replace(" ", "\xa0", 1)))
+
+
 def test_a_name_that_is_not_ascii_is_told_what_a_name_is(project):
     with pytest.raises(InvalidInput, match=r"a.yaml:4: metadata.name: 'größe' must be at most 63 lower-case"):
         load(project.write("a.yaml", HEAD.format("Run").replace("own", "größe") + FILES["Run"]))

@@ -148,6 +148,8 @@ def parse_documents(content: bytes, source: str) -> list[Document]:
         hints = {"\t": "; indent with spaces, not tabs", "\xa0": "; the line holds a no-break space"}
         hint = "".join(hint for mark, hint in hints.items() if mark in text)
         hint += "; remove the Markdown fence" * text.startswith("```")
+        is_key_before = line > 1 and ":\xa0".encode() in b"".join(content.splitlines()[line - 2 : line - 1])
+        hint += "; the line before holds a no-break space" * is_key_before
         hint += "; put text that holds ': ' in quotes" * (not hint and "mapping values" in str(error.problem))
         raise InvalidInput(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
