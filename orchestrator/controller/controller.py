@@ -59,6 +59,7 @@ class Controller:
     def submit(self, plan: Plan, out: Path, run_id: str | None = None, slot: int | None = None) -> asyncio.Task[Status]:
         recorder = Recorder(self.store, run_id or secrets.token_hex(6), plan.secrets, self.listeners)
         handle = Handle.of(plan, str(out.absolute()))
+        handle.backend = self.chosen if isinstance(self.chosen, str) else None  # for a resume before it has started
         recorder.create(plan.run, self.signer.encrypt(handle.packed()), slot)
         return self.start(Execution(plan, handle, recorder, self, Past()))
 

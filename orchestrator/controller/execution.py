@@ -113,6 +113,8 @@ class Execution:
                     self.recorder.emit(
                         Resumed(metadata=self.plan.run.metadata.dump(), status=self.recorder.status.dump())
                     )
+                if self.handle.ending:
+                    self.stop(Stop(*self.handle.ending))
                 # A Run that is taken over only to be stopped must still get to its sandbox, for the work in it.
                 preparing = self.prepare(stack)
                 if self.handle.sandbox:
@@ -143,6 +145,10 @@ class Execution:
                 self.recorder.flush(status=True)
             raise ending
         if self.keeper and self.bench and self.is_confined and ending.reason != "Completed":
+            if ending.phase in (Phase.Error, Phase.Cancelled):
+                # Collecting kills the task. The next controller would not meet this cause again, and would go on.
+                self.handle.ending = ending.reason, self.plan.secrets.scrub(ending.message)
+                await self.store_handle()
             # An accepted result is saved exactly as it was verified; any other is fetched now.
             await self.keeper.collect(self.bench, restore=self.is_graded(ending))
         ending, solved = await self.grade(ending)

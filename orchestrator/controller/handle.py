@@ -30,6 +30,8 @@ class Handle(Data):
     image: Image | None = None
     sandbox: Address | None = None
     proxy_token: str | None = None
+    ending: tuple[str, str] | None = None
+    """The reason and message for which the Run is being stopped."""
 
     @classmethod
     def of(cls, plan: Plan, out: str) -> "Handle":

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import io
 import os
 import posixpath
 import re
@@ -27,6 +28,7 @@ from orchestrator.locations import WORKSPACE
 from orchestrator.spec.documents import typed
 
 API_VERSION = "orchestrator.dev/v1alpha1"
+MAX_TEXT_BYTES = 64 * 2**20
 Json = dict[str, Any]
 
 
@@ -184,7 +186,10 @@ class SecretRef(Spec):
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            if len(content := file.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
+                raise InvalidInput(f"{path}: larger than {MAX_TEXT_BYTES >> 20} MiB")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except UnicodeError:

@@ -16,6 +16,8 @@ from orchestrator.spec.policy import Policy, PolicySpec, inherit
 from orchestrator.spec.run import Run
 from orchestrator.spec.skill import ENTRY, Skill
 
+MAX_CHAIN = 20
+
 
 @dataclass(frozen=True)
 class ResolvedPolicy:
@@ -128,6 +130,8 @@ class Catalog:
     def policy(self, name: str) -> ResolvedPolicy:
         chain = [self.find(Policy, name)]
         while parent := chain[-1].manifest.spec.extends:
+            if len(chain) == MAX_CHAIN:
+                raise InvalidInput(f"{chain[0].source}: extends leads through more than {MAX_CHAIN} policies")
             # A policy sees its own layer and those after it, so a user's file cannot change what a bundled one means.
             layer = next(index for index, entries in enumerate(self.layers) if chain[-1] in entries)
             used = [entry.manifest for entry in chain]

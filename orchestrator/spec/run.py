@@ -21,11 +21,13 @@ from orchestrator.spec.base import (
     is_remote,
     shaped,
 )
+from orchestrator.spec.globs import alternatives
 from orchestrator.spec.skill import SkillReference
 from orchestrator.spec.units import Cores, Count, Duration, Size, format_size, text_or_number
 
 Builtin = Literal["shell", "read_file", "write_file", "edit_file"]
 Program = Annotated[str, shaped(r"\*|[\w[][-\w.+]*", "a program's name, without a folder")]
+WorkspaceGlob = Annotated[WorkspacePath, AfterValidator(lambda glob: alternatives(glob) and glob)]
 MIB = 2**20
 
 
@@ -179,7 +181,7 @@ class CitationsCheck(Spec):
 class Check(Spec):
     one_of = ("file", "command", "json_", "refusals", "citations")
     name: Filled | None = None
-    file: WorkspacePath | None = Field(None, description="A file that matches this path or glob exists.")
+    file: WorkspaceGlob | None = Field(None, description="A file that matches this path or glob exists.")
     command: Filled | None = Field(None, description="The command exits with 0.")
     json_: JsonCheck | None = Field(None, alias="json", description="The file is JSON that fits the schema.")
     refusals: RefusalsCheck | None = Field(None, description="At most so many calls, execs and connections refused.")
@@ -237,7 +239,7 @@ class RunSpec(Spec):
     tools: Tools = Field(default_factory=lambda: Tools())
     sandbox: SandboxSpec = Field(default_factory=lambda: SandboxSpec())
     inputs: list[Input] = []
-    outputs: list[WorkspacePath] = Field([], description="Paths or globs to keep, beside the report and the patch.")
+    outputs: list[WorkspaceGlob] = Field([], description="Paths or globs to keep, beside the report and the patch.")
     limits: Limits = Field(default_factory=lambda: Limits())
     checks: list[Check] = []
     review: Review = Field(default_factory=lambda: Review())
