@@ -8,7 +8,9 @@ from pathlib import Path
 
 YARDSTICK = [sys.executable, str(Path(__file__).with_name("yardstick.py"))]
 # All is as by default: the gate, exec tracking, the record and the result judge.
-OURS = "OPENAI_BASE_URL={base_url} ORCHESTRATOR_HOME=%s orchestrator run --backend docker --model scripted --task '{task}'"
+OURS = (
+    "OPENAI_BASE_URL={base_url} ORCHESTRATOR_HOME=%s orchestrator run --backend docker --model scripted --task '{task}'"
+)
 MEASURES = {
     "--steps 50 --repeat 5": ["step_ms", "wall_s", "first_request_s", "peak_rss_mb"],
     "--steps 250 --repeat 1": ["step_ms_from_200"],

@@ -54,9 +54,14 @@ def jobs(project, web):
 async def over_mcp(path, commands):
     """From the first call to the end of the Run."""
     arguments = ["-m", "orchestrator", "mcp", str(path), "--backend", "docker"]
-    async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))) as client:
+    async with mcp.Client(
+        mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+    ) as client:
         times = [time.monotonic()]
-        for name, given in [*(("shell", {"command": command}) for command in commands), ("finish", {"report": "Done."})]:
+        for name, given in [
+            *(("shell", {"command": command}) for command in commands),
+            ("finish", {"report": "Done."}),
+        ]:
             assert not (result := await client.call_tool(name, given)).is_error, result
             times.append(time.monotonic())
     return times

@@ -76,7 +76,10 @@ def queue(project, served):
     runs = [manifest("Run", f"queued-{n}", script=["true"]) for n in range(QUEUED)]
     report(f"submit {QUEUED:,} Runs", seconds(lambda: served.post("/v1/runs", json=runs).raise_for_status()))
     timed("GET / meanwhile", lambda: served.get("/").raise_for_status(), 5)
-    timed("until all have ended", lambda: eventually(lambda: time.sleep(1) or project.store.count("Succeeded") == QUEUED, 1800))
+    timed(
+        "until all have ended",
+        lambda: eventually(lambda: time.sleep(1) or project.store.count("Succeeded") == QUEUED, 1800),
+    )
 
 
 def main(names):

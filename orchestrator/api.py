@@ -11,7 +11,7 @@ from typing import cast, get_args
 
 from orchestrator.controller.results import PATCH
 from orchestrator.desk.desk import Desk
-from orchestrator.desk.launch import all_ends, launcher
+from orchestrator.desk.launch import Here, all_ends, launcher
 from orchestrator.errors import InvalidInput, NotFound, Phase, Stop
 from orchestrator.locations import home, whoami
 from orchestrator.record.events import Entry
@@ -105,6 +105,8 @@ async def run_all(
         parallel,
         token,
     )
+    if isinstance(starter, Here):
+        starter.owns_process = False
     launch = await asyncio.to_thread(starter.launch, runs)
     async with launch([harmless(on_event)] if on_event else []) as (driver, ends):
         ending = asyncio.ensure_future(all_ends(ends))

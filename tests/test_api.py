@@ -122,10 +122,7 @@ def test_too_much_is_refused_before_it_is_read(served):
 
 def test_an_upload_that_is_cut_off_leaves_nothing(served, project):
     def count():
-        with project.store.database.transaction() as connection:
-            return connection.exec_driver_sql(
-                "SELECT (SELECT count(*) FROM uploads), count(*) FROM upload_pieces"
-            ).one()
+        return project.store.database.rows("SELECT (SELECT count(*) FROM uploads), count(*) FROM upload_pieces")[0]
 
     with socket.create_connection(("127.0.0.1", served.port)) as raw:
         head = f"POST /v1/uploads HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {served.token}\r\nContent-Length: {2**23}\r\n\r\n"
@@ -219,10 +216,20 @@ def test_a_warm_sandbox_serves_one_run_of_its_own_kind_and_none_is_left(on_docke
     [first] = eventually(warm)
     eventually(lambda: subprocess.run(["docker", "top", first], capture_output=True, text=True).stdout.count("relay"))
     for value in ("a", "b"):
-        run = served.submit(manifest("Policy", "open", **OPEN), script=["echo $X >> log; cat log"], policy="open", sandbox={"env": {"X": value}})
+        run = served.submit(
+            manifest("Policy", "open", **OPEN),
+            script=["echo $X >> log; cat log"],
+            policy="open",
+            sandbox={"env": {"X": value}},
+        )
         assert served.ended(run)["report"].endswith(f"cat log\n{value}\n```")
     eventually(lambda: warm() and first not in warm())
-    hungry = served.submit(manifest("Policy", "open", **OPEN), script=["head -c 3M /dev/zero > big"], policy="open", sandbox={"disk": "1Mi"})
+    hungry = served.submit(
+        manifest("Policy", "open", **OPEN),
+        script=["head -c 3M /dev/zero > big"],
+        policy="open",
+        sandbox={"disk": "1Mi"},
+    )
     assert served.ended(hungry)["reason"] == "DiskLimit"
     served.stop()
     assert warm() == set()

@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from tests.support.project import OPEN
+from tests.support.served import tar as packed
 
 FILES = "find . -name .git -prune -o ! -type d -print | sort"
 
@@ -156,3 +157,20 @@ def test_earlier_results_and_the_record_are_no_input(project, monkeypatch):
     project.write("results/mine.csv", "")
     project.script("true")
     assert project.script(FILES, policy=OPEN, inputs=[{"from": "."}]).outputs == ["./job.yaml\n./results/mine.csv\n"]
+
+
+def test_a_file_made_in_a_withheld_folder_stays_out_of_the_patch(project):
+    project.write("src/.ssh/config", "the user's\n")
+    run = project.script(
+        "mkdir .ssh; echo new > .ssh/config",
+        inputs=[{"from": "src"}],
+        policy={"default": "allow", "files": {"withhold": [".ssh"]}},
+    )
+    assert (run.text("changes.patch"), run.text("withheld/.ssh/config")) == ("", "new\n")
+
+
+def test_the_archive_of_a_hidden_check_stays_out_of_the_inputs(project):
+    project.write("src/answers.tgz", packed(answer=b"42"))
+    check = {"command": "test -f answer", "hidden": True, "inputs": [{"archive": "src/answers.tgz"}]}
+    run = project.script("ls | wc -l", inputs=[{"from": "src"}], checks=[check])
+    assert (run.end, run.outputs[0]) == ("Succeeded", "0\n")

@@ -96,8 +96,9 @@ def test_a_call_written_as_text_is_recovered_and_still_gated(project, text, ran)
 @pytest.mark.parametrize("symptoms", [[status(400, "smol does not support tools")], ["", ""]])
 def test_an_endpoint_without_tool_calls_is_asked_for_constrained_json(project, symptoms):
     calls = [
-        {"name": "shell", "arguments": {"command": "echo hi"}},
-        {"name": "finish", "arguments": {"report": "Done."}},
+        {"name": "write_file", "arguments": {"path": "a", "content": "hi\n"}},
+        {"command": "cat a"},
+        {"report": "Done."},
     ]
     project.model.script(*symptoms, *map(json.dumps, calls))
     assert project.run().end == "Succeeded"
@@ -105,11 +106,11 @@ def test_an_endpoint_without_tool_calls_is_asked_for_constrained_json(project, s
     assert "tools" not in last
     assert "- read_file(path, offset?, limit?): " in last["messages"][0]["content"]
     assert last["messages"][-2:] == [
-        {"role": "assistant", "content": json.dumps(calls[0])},
+        {"role": "assistant", "content": json.dumps(calls[1])},
         {"role": "user", "content": "Result:\nhi\n"},
     ]
     schema = jsonschema.Draft202012Validator(last["response_format"]["json_schema"]["schema"])
-    assert [schema.is_valid(reply) for reply in (*calls, {"name": "shell", "arguments": {}})] == [True, True, False]
+    assert [schema.is_valid(reply) for reply in (*calls, {"command": "a", "report": "b"})] == [True, True, True, False]
 
 
 def test_reasoning_stays_on_record_but_can_be_kept_from_a_model_that_refuses_it(project):

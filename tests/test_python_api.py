@@ -2,6 +2,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -36,6 +37,15 @@ def test_a_task_from_a_file_and_a_listener_that_fails(project):
         result.output("b")
     with pytest.raises(orchestrator.InvalidInput, match="did you mean 'script'"):
         orchestrator.run({"scrpt": ["true"]})
+
+
+def test_the_callers_temporary_files_are_left_alone(project):
+    made = []
+    orchestrator.run(
+        {"script": ["true"]}, backend=project.backend, on_event=lambda _: made or made.append(tempfile.mkdtemp())
+    )
+    assert os.path.isdir(made[0])
+    os.rmdir(made[0])
 
 
 def test_a_cancelled_call_keeps_the_work(project):

@@ -5,13 +5,13 @@ import sqlite3
 import zipfile
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.errors import Stop
-from orchestrator.record import audit, tables
+from orchestrator.errors import InvalidInput, Stop
+from orchestrator.record import audit
+from orchestrator.record import database as databases
+from orchestrator.record.bundle import verify_bundle
 from orchestrator.record.events import digest
 from orchestrator.record.store import Store
 from tests.support.project import OPEN, manifest
@@ -20,16 +20,21 @@ from tests.support.servers import call, finish, shell, status
 KEY = "sk-canary/0123456789+abcdef"
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(project):
-    with project.store.database.transaction() as connection:
-        context = MigrationContext.configure(connection)
-        assert (compare_metadata(context, tables.metadata), context.get_current_revision()) == ([], tables.REVISION)
+def test_a_further_migration_keeps_the_record_and_one_that_fails_changes_nothing(project, monkeypatch):
+    before = project.script("true").record
+    monkeypatch.setattr(databases, "MIGRATIONS", [*databases.MIGRATIONS, "ALTER TABLE runs ADD extra TEXT; NONSENSE"])
+    with pytest.raises(InvalidInput, match="NONSENSE"):
+        Store(project.store.folder)
+    databases.MIGRATIONS[-1] = "ALTER TABLE runs ADD extra TEXT"
+    for _ in range(2):
+        Store(project.store.folder).close()
+    assert (project.store.database.rows("SELECT extra FROM runs"), project.outcome().record) == ([(None,)], before)
     assert os.stat(project.store.database.location).st_mode & 0o077 == 0
 
 
 def test_a_record_from_a_newer_version_or_a_broken_one_is_left_alone(project):
     with sqlite3.connect(project.store.database.location) as database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+        database.execute("INSERT INTO migrations VALUES (9999)")
     database.close()
     assert "newer version" in project.cli("list", code=2).err
     project.store.close()
@@ -132,7 +137,7 @@ def test_verify_names_the_first_event_that_was_changed_dropped_or_moved(project,
             for name, content in (bundle | {name: b"".join(parts) for name, parts in changes.items()}).items():
                 forged.writestr(name, content)
         with pytest.raises(audit.Tampered, match=problem):
-            audit.verify_bundle(project.folder / "forged.zip", audit.read_public_key(project.folder / "public.pem"))
+            verify_bundle(project.folder / "forged.zip", audit.read_public_key(project.folder / "public.pem"))
 
 
 def test_an_edit_of_the_database_shows(project):

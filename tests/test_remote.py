@@ -180,4 +180,4 @@ def test_a_server_cannot_write_outside_the_results(tmp_path, name, kind):
     desk = SimpleNamespace(results=lambda _: io.BytesIO(packed.getvalue()))
     with pytest.raises(Stop, match="not a file inside the folder"):
         download(desk, StoredRun(name="job", status=Status.new("abc")), tmp_path)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["changes.patch", "job", "report.md"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["job"]

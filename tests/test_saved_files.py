@@ -1,5 +1,6 @@
 """Manifests, policies and skills as people save them, and the limits on each kind of input."""
 
+import json
 import os
 import re
 import unicodedata
@@ -253,3 +254,12 @@ def test_a_text_file_that_a_manifest_names_has_a_limit(project):
     sparse(project.folder / "replay.jsonl", 64 * 2**20 + 1)
     project.model_spec = {"replay": {"file": "replay.jsonl"}}
     assert "replay.jsonl: larger than 64 MiB" in project.run().status.message
+
+
+@pytest.mark.parametrize("kind", ["Policy", "Run"])
+def test_globs_that_are_each_within_bounds_are_bounded_together(tmp_path, kind):
+    globs = [f"{number}" + "{0,1,2,3,4,5,6,7,8,9}" * 3 for number in range(5000)]
+    spec = {"files": {"protect": globs}} if kind == "Policy" else {"task": "a", "outputs": globs}
+    (path := tmp_path / "many.yaml").write_text(json.dumps(manifest(kind, "many", **spec)))
+    with pytest.raises(InvalidInput, match="characters together"):
+        load(path)

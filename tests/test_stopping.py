@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.controller import owners
+from orchestrator.controller import orphans, owners
 from tests.support.images import containers_of, docker
 from tests.support.project import OPEN, eventually
 from tests.support.servers import endless, shell, verdict
@@ -115,8 +115,8 @@ def test_the_sweeper_clears_up_after_a_killed_controller_and_touches_nothing_els
     killed.kill()
     killed.communicate()
     assert each.json("list")[0]["status"]["reason"] == "Interrupted"
-    monkeypatch.setattr(owners, "ALONE_SECONDS", 0)
-    asyncio.run(owners.sweep(each.store))
+    monkeypatch.setattr(orphans, "ALONE_SECONDS", 0)
+    owners.sweep(each.store)
     phases = {run["metadata"]["name"]: (run["status"]["phase"], run["status"]["reason"]) for run in each.json("list")}
     assert phases == {"job": ("Error", "ControllerLost"), "alive": ("Running", "")}
     assert leftovers(each) == []

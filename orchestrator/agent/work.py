@@ -95,8 +95,13 @@ class Work:
     def too_large_to_patch(self) -> list[str]:
         return [path for path, node in self.changes.items() if node.size > MAX_PATCHED_FILE and fits_a_patch(path)]
 
+    def in_withheld_places(self) -> list[str]:
+        """Changes that would collide with the user's own files, which the task never saw."""
+        places, folders = set(self.withheld), tuple(f"{path}/" for path in self.withheld)
+        return [path for path in self.changed() if path in places or path.startswith(folders)] if places else []
+
     def write_patch(self, file: IO[bytes], without: Collection[str] = ()) -> None:
-        left_out = {*self.too_large_to_patch(), *self.withheld, *without}
+        left_out = {*self.too_large_to_patch(), *self.in_withheld_places(), *without}
         write_patch(
             self.inputs, self.changes, [p for p in self.changed() if p not in left_out and fits_a_patch(p)], file
         )

@@ -8,10 +8,9 @@ import sys
 import time
 import zipfile
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from cyclopts import Parameter
 
 from orchestrator.cli.common import (
@@ -31,6 +30,7 @@ from orchestrator.desk.desk import WAIT_SECONDS
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record import audit, otlp_settings
 from orchestrator.record.atif import trajectory
+from orchestrator.record.bundle import saved_digests, verify_bundle
 from orchestrator.spec.base import sha256
 from orchestrator.text import inert
 
@@ -121,7 +121,7 @@ def export(
     path, left_out = output or Path(os.path.basename(run_id) + (".zip" if format == "bundle" else ".atif.json")), []
     if format == "bundle":
         held = set(zipfile.ZipFile(content := desk.bundle(run_id)).namelist())
-        left_out = [name for name in audit.saved_results(desk.lines(run_id))[1] if f"results/{name}" not in held]
+        left_out = [name for name in saved_digests(desk.lines(run_id)) if f"results/{name}" not in held]
     else:
         content = io.BytesIO(json.dumps(trajectory(desk.entries(run_id), status), indent=2).encode())
     try:
@@ -156,7 +156,7 @@ def verify(
     public = audit.read_public_key(key) if key else own_key(server)
     try:
         if Path(target).is_file() or target.endswith(".zip"):
-            run_id, count, absent = audit.verify_bundle(Path(target), public)
+            run_id, count, absent = verify_bundle(Path(target), public)
             if absent and not record_only:
                 raise audit.Tampered(f"{absent[0]} was dropped; the events are as signed (see --record-only)")
         else:
@@ -177,7 +177,7 @@ def verify(
 
 
 def own_key(server: str | None) -> Ed25519PublicKey:
-    return cast(Ed25519PublicKey, load_pem_public_key(open_desk(server).public_key().encode()))
+    return audit.parse_public_key(open_desk(server).public_key(), f"the key of {server}")
 
 
 def key(*, server: ServerUrl = None, as_json: AsJson = False) -> None:

@@ -1,6 +1,5 @@
 """Options and output that commands share. All text is made inert on its way out."""
 
-import asyncio
 import json
 import os
 import sys
@@ -68,6 +67,8 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
     """Unlike asyncio.run, this does not wait for threads whose work was cancelled."""
+    import asyncio
+
     return asyncio.Runner().run(work)
 
 
@@ -76,7 +77,7 @@ def open_store() -> "Store":
     from orchestrator.controller.owners import sweep
     from orchestrator.record.store import Store
 
-    wait_for(sweep(store := Store(home())))
+    sweep(store := Store(home()))
     return store
 
 
@@ -88,4 +89,4 @@ def open_desk(server: str | None) -> "Desk":
     from orchestrator.controller.owners import sweep
     from orchestrator.desk.local import LocalDesk
 
-    return LocalDesk(store := open_store(), whoami(), while_waiting=lambda: wait_for(sweep(store)))
+    return LocalDesk(store := open_store(), whoami(), while_waiting=lambda: sweep(store))

@@ -110,16 +110,17 @@ class Controller:
 class LocalController(Controller):
     """Holds its Runs by a file lock, as a replica on Kubernetes holds them by Leases."""
 
-    is_clean = True
+    owns_process = True
+    """False where it runs inside someone else's program."""
 
     async def __aenter__(self) -> Self:
-        await sweep(self.store)
-        self.owner = Owner(self.store.folder)
+        await asyncio.to_thread(sweep, self.store)
+        self.owner, self.unswept = Owner(self.store.folder, self.owns_process), set[str]()
         return await super().__aenter__()
 
     async def __aexit__(self, *_: object) -> None:
         await super().__aexit__()
-        self.owner.close(self.is_clean and not self.executions)
+        self.owner.close(is_clean=not self.unswept and not self.executions)
 
     def submit(self, plan: Plan, out: Path, run_id: str | None = None, slot: int | None = None) -> asyncio.Task[Status]:
         self.owner.claim(run_id := run_id or secrets.token_hex(6))
@@ -128,13 +129,15 @@ class LocalController(Controller):
     def resume(self, run_id: str) -> asyncio.Task[Status]:
         self.stored_handle(run_id)
         self.owner.adopt(run_id)
-        self.is_clean = False  # The next sweep makes sure that no sandbox is left, however far this comes.
+        self.unswept.add(run_id)  # The next sweep makes sure that no sandbox is left, however far this comes.
         return super().resume(run_id)
 
     def start(self, execution: Execution) -> asyncio.Task[Status]:
         def note_leftovers(task: asyncio.Task[Status]) -> None:
             # If the daemon or the record went away, something is left for a sweep.
-            self.is_clean &= not (task.cancelled() or task.exception() or task.result().reason == "SandboxLost")
+            if task.cancelled() or task.exception() or task.result().reason == "SandboxLost":
+                self.unswept.add(execution.recorder.status.id)
+            self.owner.keep_only(self.unswept | self.executions.keys())
 
         (running := super().start(execution)).add_done_callback(note_leftovers)
         return running

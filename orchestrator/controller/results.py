@@ -52,6 +52,7 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.target, self.folder = folder, folder / DRAFTS
         self.digests: dict[str, str] = {}
+        self.executable: list[str] = []
         self.notes: list[str] = []
         self.errors: list[str] = []
 
@@ -63,7 +64,12 @@ class Results:
         self.write(REPORT, [inert(report).strip().encode() + b"\n"])
         changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
         kept = earlier.digests if earlier and (self.errors or not work) else {}
-        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests)
+        runs = (
+            self.executable + [name for name in earlier.executable if name not in self.digests]
+            if kept and earlier
+            else self.executable
+        )
+        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests, executable=runs)
 
     def complete(self, saved: ResultsSaved) -> None:
         """The last saving on the record, if it or a later one was interrupted."""
@@ -98,12 +104,12 @@ class Results:
                 path.rmdir()
 
     def save_work(self, work: Work, room: int) -> dict[str, Change]:
-        outputs, large = work.outputs(), work.too_large_to_patch()
+        outputs, large, withheld = work.outputs(), work.too_large_to_patch(), work.in_withheld_places()
         files = {f"outputs/{path}": node for path, node in outputs.items()}
         files |= {
             f"large-files/{path}": work.changes[path] for path in large if path not in outputs and fits_a_patch(path)
         }
-        files |= {f"withheld/{path}": node for path in work.withheld if (node := work.changes.file(path))}
+        files |= {f"withheld/{path}": node for path in withheld if (node := work.changes.file(path))}
         left_out = [path for path, node in work.changes.items() if node.kind == "oversized"]
         for name, node in files.items():
             if node.size > room:  # Links can name one file many times.
@@ -130,9 +136,7 @@ class Results:
             "not saved, being larger than sandbox.disk": left_out,
             "not in the patch, as by-products": work.byproducts(),
             "not in the patch, since git refuses the name": [p for p in changed if not fits_a_patch(p)],
-            "saved as files and not in the patch, since the inputs have them too": [
-                p for p in work.withheld if p in changed
-            ],
+            "saved as files and not in the patch, since the inputs have them too": withheld,
             "no output matches": [glob for glob in work.output_globs if not work.matching([glob])],
         }
         self.notes += [f"{what}: {listing(paths)}" for what, paths in about.items() if paths]
@@ -150,5 +154,6 @@ class Results:
                     file.write(chunk)
                     total.update(chunk)
             self.digests[name] = f"sha256:{total.hexdigest()}"
+            self.executable += [name] * executable
         except OSError as error:
             self.errors.append(f"{name:.200}: {error.strerror}")

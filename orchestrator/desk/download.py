@@ -5,7 +5,6 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from orchestrator.controller.results import PATCH, REPORT, claim_folder
 from orchestrator.desk.desk import Desk
 from orchestrator.errors import Stop
 from orchestrator.record.status import StoredRun
@@ -18,17 +17,16 @@ def download(desk: Desk, run: StoredRun, out: Path) -> Path:
     if not is_plain(name) or "/" in name or not run_id.isalnum():
         raise Stop("ResultsNotSaved", f"{name!r:.100} cannot be the name of a Run")
     with desk.results(run_id) as packed:
-        if (out / name).exists() and (out / f"{name}-{run_id}").exists():
-            raise Stop("ResultsNotSaved", f"{out / f'{name}-{run_id}'} exists already; give another --out")
-        folder = claim_folder(out, name, run_id)
+        folder = out / (f"{name}-{run_id}" if (out / name).exists() else name)
         try:
+            folder.mkdir(parents=True)
             with tarfile.open(fileobj=packed, mode="r:") as tar:
                 for member in tar:
                     if not (is_plain(member.name) and member.isreg() and (content := tar.extractfile(member))):
                         raise tarfile.TarError(f"{member.name!r:.100} is not a file inside the folder")
                     (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                     # Exclusive, since two names can be one file on a disk that ignores case.
-                    flags = os.O_WRONLY | (os.O_TRUNC if member.name in (REPORT, PATCH) else os.O_CREAT | os.O_EXCL)
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                     with open(os.open(path, flags, 0o777 if member.mode & 0o100 else 0o666), "wb") as file:
                         shutil.copyfileobj(content, file, 2**20)
         except (OSError, tarfile.TarError) as error:

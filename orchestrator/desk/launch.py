@@ -56,6 +56,7 @@ class Here:
     say: Say
     backend: BackendName = "auto"
     parallel: int = 32
+    owns_process: bool = True
     kept_out: list[str] = field(default_factory=list)
     narrowing: dict[str, ResolvedPolicy] = field(default_factory=dict)
     """By the Run's name."""
@@ -87,7 +88,9 @@ class Here:
         self, start: Callable[[Controller], list[Awaitable[StoredRun]]], listeners: list[Listener]
     ) -> AsyncIterator[Underway]:
         with exporting(self.say) as exporters, contextlib.closing(Store(home())) as store:
-            async with LocalController(store, self.backend, self.parallel, [*listeners, *exporters]) as controller:
+            controller = LocalController(store, self.backend, self.parallel, [*listeners, *exporters])
+            controller.owns_process = self.owns_process
+            async with controller:
                 yield controller, start(controller)
 
 

@@ -9,7 +9,10 @@ from orchestrator.record.events import ModelReplied, ToolCall
 from orchestrator.spec.base import Json
 
 BYTES_PER_TOKEN = 4
-JSON_MODE = 'Reply with one tool call as JSON: {"name": TOOL, "arguments": {...}}. The tools:'
+# Without tool calls, these two are written as their bare argument. Small models lose their way in the longer form.
+TERSE = {"shell": "command", "finish": "report"}
+TERSE_USES = {"shell": '{"command": "..."} runs a bash command', "finish": '{"report": "..."} finishes'}
+NAMED_CALLS = '{"name": TOOL, "arguments": {...}} calls one of these:'
 
 
 def compact(value: object) -> bytes:
@@ -80,13 +83,11 @@ class Conversation:
             fields |= {"tool_call_id": message.call_id} if message.call_id else {}
             fields |= {"tool_calls": list(map(native, calls))} if calls else {}
         elif calls:
-            text = "\n".join(
-                f'{{"name": {json.dumps(call.name)}, "arguments": {usable_arguments(call)}}}' for call in calls
-            )
+            text = "\n".join(map(written, calls))
         elif role == "tool":
             role, text = "user", f"Result:\n{text}"
         elif role == "system" and self.tools:
-            text = "\n".join([text, JSON_MODE, *map(signature, self.tools)])
+            text = "\n".join([text, *json_mode(self.tools)])
         return {"role": role, "content": text or (None if calls else "(empty)"), **fields}
 
 
@@ -103,6 +104,18 @@ def native(call: ToolCall) -> Json:
     return {**(call.extra or {}), "id": call.id, "type": "function", "function": function}
 
 
+def written(call: ToolCall) -> str:
+    arguments = usable_arguments(call)
+    return arguments if call.name in TERSE else f'{{"name": {json.dumps(call.name)}, "arguments": {arguments}}}'
+
+
+def json_mode(tools: Sequence[Json]) -> list[str]:
+    uses = [use for name, use in TERSE_USES.items() if any(tool["name"] == name for tool in tools)]
+    others = [signature(tool) for tool in tools if tool["name"] not in TERSE]
+    opening = "Where no command will do, " * (TERSE_USES["shell"] in uses)
+    return [f"Reply with JSON: {', and '.join(uses)}.", *[opening + NAMED_CALLS] * bool(others), *others]
+
+
 def signature(tool: Json) -> str:
     schema = tool["parameters"]
     names = (name + "?" * (name not in schema.get("required", ())) for name in schema["properties"])
@@ -116,5 +129,7 @@ def call_schema(tool: Json) -> Json:
         if "$ref" in json.dumps(tool["parameters"])
         else {"additionalProperties": False, **tool["parameters"]}
     )
+    if tool["name"] in TERSE:
+        return arguments
     properties = {"name": {"type": "string", "enum": [tool["name"]]}, "arguments": arguments}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.llm.chat import ContextFull, Draft, ModelError, Source
 from orchestrator.llm.conversation import BYTES_PER_TOKEN, Conversation
-from orchestrator.llm.textual import written_calls
+from orchestrator.llm.textual import terse_call, written_calls
 from orchestrator.record.events import Event, ModelFailed, ModelReplied, Noted, Role, Tier, Usage
 from orchestrator.spec.model import ModelSpec
 
@@ -114,7 +114,8 @@ class MeteredChat:
     def reply(self, conversation: Conversation, draft: Draft, seconds: float) -> ModelReplied:
         text, calls, used = "".join(draft.text), draft.calls, self.meter.call_ids
         if draft.role == "agent" and not calls:
-            text, calls = written_calls(text, conversation.tools)
+            terse = terse_call(text, conversation.tools) if draft.constrained else []
+            text, calls = ("", terse) if terse else written_calls(text, conversation.tools)
         for call in calls:
             if not USABLE_ID(call.id) or call.id in used:
                 call.id = next(new for n in itertools.count(len(used)) if (new := f"call{n:05}") not in used)

@@ -1,9 +1,11 @@
 """Tool calls that a model wrote as text. Like any other call, they still pass the gate."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
 
+from orchestrator.llm.conversation import TERSE
 from orchestrator.record.events import ToolCall
 from orchestrator.spec.base import Json
 
@@ -12,6 +14,16 @@ BETWEEN_CALLS = re.compile(r"(?:\s|</?tool_call>|```(?:json)?|[\[\],])*+")
 JSON_START = re.compile(r'\{\s*"(?:name|tool|arguments)"')
 XML_CALL = re.compile(r"<function=([-\w]+)>((?:\s*<parameter=[-\w]+>.*?</parameter>)*+)\s*</function>", re.DOTALL)
 XML_ARGUMENT = re.compile(r"<parameter=([-\w]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+
+
+def terse_call(text: str, tools: Sequence[Json]) -> list[ToolCall]:
+    """A whole reply of one argument, from a model that was asked for JSON."""
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        keys = list(dict(**json.loads(text, strict=False)))
+        return [
+            ToolCall(name=tool["name"], arguments=text.strip()) for tool in tools if [TERSE.get(tool["name"])] == keys
+        ]
+    return []
 
 
 def written_calls(text: str, tools: Sequence[Json]) -> tuple[str, list[ToolCall]]:

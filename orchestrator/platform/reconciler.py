@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.controller.controller import Controller
-from orchestrator.controller.owners import end_orphan
+from orchestrator.controller.orphans import end_orphan
 from orchestrator.controller.plan import Plan
 from orchestrator.errors import HandedOver, InvalidInput, NotFound, Phase, Stop
 from orchestrator.platform.crds import collection
@@ -17,10 +17,10 @@ from orchestrator.platform.leases import Leases
 from orchestrator.platform.settings import Settings
 from orchestrator.platform.statuses import publish, run_id_of, unstarted
 from orchestrator.platform.tenancy import Tenancy
+from orchestrator.record.database import Taken
 from orchestrator.record.recorder import Recorder, patiently
 from orchestrator.record.redact import Secrets
 from orchestrator.record.status import Status
-from orchestrator.record.store import Taken
 from orchestrator.sandbox.kubernetes.api import Api, Mirror, key_of
 from orchestrator.sandbox.kubernetes.backend import KubernetesBackend
 from orchestrator.sandbox.kubernetes.pods import REPLICA_LABEL, RUN_LABEL

@@ -1,4 +1,4 @@
-"""Signs a finished Run's hash chain, and verifies records and bundles."""
+"""Signs a finished Run's hash chain, and verifies it."""
 
 import base64
 import functools
@@ -7,11 +7,10 @@ import hmac
 import json
 import os
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.fernet import Fernet, InvalidToken
@@ -23,7 +22,6 @@ from orchestrator.record.events import digest
 from orchestrator.spec.base import read_text, sha256
 
 DOMAIN = "orchestrator-record-v1"
-MAX_LINE = 256 * 2**20
 
 
 class Tampered(Exception):
@@ -95,12 +93,16 @@ def public_pem(key: Ed25519PublicKey) -> str:
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:
+    return parse_public_key(read_text(path), str(path))
+
+
+def parse_public_key(pem: str, source: str) -> Ed25519PublicKey:
     try:
-        key = serialization.load_pem_public_key(read_text(path).encode())
+        key = serialization.load_pem_public_key(pem.encode())
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
-        raise InvalidInput(f"{path}: not an Ed25519 public key in PEM form; `orchestrator key` prints one")
+        raise InvalidInput(f"{source}: not an Ed25519 public key in PEM form; `orchestrator key` prints one")
     return key
 
 
@@ -140,52 +142,3 @@ def verify_lines(run_id: str, lines: Iterable[str], seal: str, key: Ed25519Publi
         raise Tampered(f"the signature is for the Run {signed_run}")
     compare(signed, [digest(line) for line in lines])
     return len(signed)
-
-
-def saved_results(lines: Iterable[str]) -> tuple[str, dict[str, str]]:
-    last: tuple[str, dict[str, str]] = "", {}
-    for line in lines:
-        if '"type":"ResultsSaved"' in line and (fields := json.loads(line))["type"] == "ResultsSaved":
-            last = fields["data"]["folder"], fields["data"]["digests"]
-    return last
-
-
-def write_bundle(target: IO[bytes], lines: list[str], seal: str, stored: Path) -> list[str]:
-    """Returns the result files that were left out, being gone or changed since the Run."""
-    place, digests = saved_results(lines)
-    folder, left_out = Path(place) if place else stored, []
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
-        bundle.writestr("events.jsonl", "".join(line + "\n" for line in lines))
-        bundle.writestr("seal.json", seal)
-        for name, expected in digests.items():
-            try:
-                with (folder / name).open("rb") as file:
-                    intact = file_digest(file) == expected
-            except OSError:
-                intact = False
-            if intact:
-                bundle.write(folder / name, f"results/{name}")
-            else:
-                left_out.append(name)
-    return left_out
-
-
-def verify_bundle(path: Path, key: Ed25519PublicKey) -> tuple[str, int, list[str]]:
-    """The Run's id, the number of its events, and the result files that the bundle lacks."""
-    try:
-        with zipfile.ZipFile(path) as bundle:
-            names = [name for name in bundle.namelist() if not name.endswith("/")]
-            if len(set(names)) < len(names):
-                raise Tampered("the bundle holds two files of one name")
-            run_id, signed = signed_digests(bundle.open("seal.json").read(MAX_LINE), key)
-            with bundle.open("events.jsonl") as file:
-                lines = (file.readline(MAX_LINE) for _ in range(2 * len(signed)))
-                compare(signed, [sha256(line.rstrip(b"\r\n")) for line in lines if line])
-            _, digests = saved_results(map(bytes.decode, bundle.open("events.jsonl")))
-            expected = {f"results/{name}": value for name, value in digests.items()}
-            for name in sorted(set(names) - {"seal.json", "events.jsonl"}):
-                if name not in expected or file_digest(bundle.open(name)) != expected[name]:
-                    raise Tampered(f"{name} was {'changed' if name in expected else 'added'}")
-    except (OSError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidInput(f"{path}: not a readable bundle: {error}") from None
-    return run_id, len(signed), sorted(expected.keys() - set(names))

@@ -140,4 +140,4 @@ class Machine(Keyholder):
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             with contextlib.suppress(Stop):
-                await sweep(self.controller.store)
+                await asyncio.to_thread(sweep, self.controller.store)

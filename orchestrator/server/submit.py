@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from orchestrator.controller.plan import Plan
 from orchestrator.desk.submission import Checked, Preview
 from orchestrator.errors import InvalidInput
-from orchestrator.record.store import PIECE
+from orchestrator.record.reader import PIECE
 from orchestrator.record.uploads import Uploads
 from orchestrator.server.api import Runs
 from orchestrator.server.visit import Tenant, Visit, Visiting

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 MAX_ALTERNATIVES, MAX_CHARACTERS = 1000, 2**16  # of one glob, with its alternatives spelled out
+MAX_TOGETHER, COST_OF_ONE = 2**19, 32
 
 
 def alternatives(pattern: str) -> list[str]:
@@ -22,6 +23,24 @@ def alternatives(pattern: str) -> list[str]:
             raise ValueError(f"{pattern[:80]!r} stands for more than {MAX_CHARACTERS:,} characters")
         found = [start + option for start in found for option in options]
     return found
+
+
+def require_modest(value: object) -> None:
+    """Bounds all the globs in a manifest's data together, before any of them is compiled."""
+    pending, room = [value], MAX_TOGETHER
+    while pending:
+        match pending.pop():
+            case str() as text:
+                try:
+                    room -= sum(len(option) + COST_OF_ONE for option in alternatives(text))
+                except ValueError:  # Its own field will say what is wrong with it.
+                    room -= MAX_CHARACTERS
+            case dict() as fields:
+                pending += [item for name, item in fields.items() if name != "reason"]
+            case list() as items:
+                pending += items
+        if room < 0:
+            raise ValueError(f"its globs and examples stand for more than {MAX_TOGETHER:,} characters together")
 
 
 @functools.lru_cache(4096)

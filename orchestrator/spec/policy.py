@@ -21,7 +21,7 @@ from orchestrator.spec.base import (
     inside_workspace,
     sha256,
 )
-from orchestrator.spec.globs import alternatives
+from orchestrator.spec.globs import alternatives, require_modest
 from orchestrator.spec.model import Tls
 from orchestrator.spec.run import Limits, Resources
 from orchestrator.spec.units import Duration, Size
@@ -176,6 +176,12 @@ class PolicySpec(Spec):
     approval_timeout: Duration = Field(600, description="An unanswered ask is refused after this long.")
     caps: Caps = Field(default_factory=lambda: Caps())
 
+    @model_validator(mode="before")
+    @classmethod
+    def _modest(cls, data: Any) -> Any:
+        require_modest(data)
+        return data
+
     @property
     def digest(self) -> str:
         return sha256(self.model_dump_json(exclude_defaults=True).encode())
@@ -187,7 +193,8 @@ def inherit(parent: Any, child: Any) -> Any:
         given = {name: inherit(getattr(parent, name), getattr(child, name)) for name in child.model_fields_set}
         return parent.changed(**given)
     if isinstance(child, list):
-        return [*(parent or []), *(item for item in child if item not in (parent or []))]
+        known = set(map(repr, parent or ()))
+        return [*(parent or []), *(item for item in child if repr(item) not in known)]
     return child
 
 

@@ -1,7 +1,7 @@
 """The Run manifest."""
 
 from base64 import b64decode, b64encode
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
@@ -21,7 +21,7 @@ from orchestrator.spec.base import (
     is_remote,
     shaped,
 )
-from orchestrator.spec.globs import alternatives
+from orchestrator.spec.globs import alternatives, require_modest
 from orchestrator.spec.skill import SkillReference
 from orchestrator.spec.units import Cores, Count, Duration, Size, format_size, text_or_number
 
@@ -247,6 +247,14 @@ class RunSpec(Spec):
     ttl_after_finished: Duration | None = Field(
         None, description="On a cluster: delete the object so long after its end."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _modest(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            checks = data["checks"] if isinstance(data.get("checks"), list) else []
+            require_modest([data.get("outputs"), *(check.get("file") for check in checks if isinstance(check, dict))])
+        return data
 
     @property
     def all_inputs(self) -> list[Input]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from orchestrator.errors import InvalidInput
+from orchestrator.text import inert
 
 MAX_TERMS = 50
 
@@ -20,8 +21,8 @@ class Term(NamedTuple):
 
 def terms(selector: str) -> list[Term]:
     found = []
-    for term in filter(None, map(str.strip, selector.split(","))):
-        match = re.fullmatch(r"(!?)([^!=\s\0]+)(?:\s*(!=|==?)([^!=\0]*))?", term)
+    for term in filter(None, map(str.strip, inert(selector).split(","))):
+        match = re.fullmatch(r"(!?)([^!=\s]+)(?:\s*(!=|==?)([^!=]*))?", term)
         if not match or (match[1] and match[3]):
             raise InvalidInput(f"{term!r:.100} is not a selector; write key=value, key!=value, key or !key")
         found.append(Term(match[2], match[4] and match[4].strip(), not match[1] and match[3] != "!="))

@@ -22,6 +22,7 @@ MAX_FRAME = 32 * 2**20
 CHUNK = 2**20  # files travel, and are compared, in pieces of this size
 
 ALONE_SECONDS = 300  # for which a sandbox waits for a controller to come back
+UNCLAIMED_SECONDS = 600  # and for its first one, as in a pool
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"

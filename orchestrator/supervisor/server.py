@@ -16,7 +16,7 @@ from . import files, kernel
 from .canary import Canary
 from .channels import Channels
 from .notices import Notices
-from .protocol import ALONE_SECONDS, DISK_FOLDERS, HOME, SKILLS, Refused, encode, read_frame
+from .protocol import ALONE_SECONDS, DISK_FOLDERS, HOME, SKILLS, UNCLAIMED_SECONDS, Refused, encode, read_frame
 from .relay import ADDRESS
 from .task import Task
 from .workspace import Workspace
@@ -24,7 +24,6 @@ from .workspace import Workspace
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
-UNCLAIMED_SECONDS = 3600  # in a pool
 COLLECTION_SECONDS = 600  # after the deadline
 GIT_SETTINGS = """\
 [user]
@@ -51,7 +50,7 @@ class Supervisor:
         self.unheard: dict[int, list[Message]] = {}  # the notices in replies that are not acknowledged yet
         self.last_effect: tuple[str, asyncio.Future[Frame]] | None = None
         self.canary = Canary(canary, self.on_breach)
-        self.abandoned = self.loop.call_later(UNCLAIMED_SECONDS if canary else 60, os._exit, 0)
+        self.abandoned = self.loop.call_later(UNCLAIMED_SECONDS, os._exit, 0)
         self.deadline: list[asyncio.TimerHandle] = []
 
     def on_breach(self) -> None:

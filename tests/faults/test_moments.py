@@ -1,6 +1,5 @@
 """Moments at which a fault once did harm, each met on purpose, since a seed cannot bring one back."""
 
-import asyncio
 import os
 import signal
 import subprocess
@@ -8,7 +7,7 @@ import sys
 
 import pytest
 
-from orchestrator.controller import owners
+from orchestrator.controller import orphans, owners
 from orchestrator.spec.base import sha256
 from tests.conftest import require
 from tests.support.project import OPEN
@@ -82,9 +81,9 @@ def test_a_checkpoint_that_was_interrupted_is_undone_or_completed(project, monke
     killed_after(
         project, function, project.manifests(policy=OPEN, outputs=["?"], limits={"checkpoint": "50ms"}), condition
     )
-    monkeypatch.setattr(owners, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(orphans, "ALONE_SECONDS", 0)
     for _ in ("finds it interrupted", "ends it"):
-        asyncio.run(owners.sweep(project.store))
+        owners.sweep(project.store)
     run = project.outcome()
     found = {str(p.relative_to(run.folder)): sha256(p.read_bytes()) for p in run.folder.rglob("*") if p.is_file()}
     assert (found, os.listdir(run.folder / "outputs")) == (run.events("ResultsSaved")[-1].digests, outputs)

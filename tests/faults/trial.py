@@ -110,7 +110,7 @@ class Trial:
     async def sweep(self):
         """As any later command does."""
         await patiently(self.read_record)
-        await sweep(self.store)
+        await asyncio.to_thread(sweep, self.store)
 
     def read_record(self):
         while batch := self.store.feed(self.cursor, selector=f"batch={self.batch.name}"):

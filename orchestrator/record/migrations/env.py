@@ -1,6 +1,0 @@
-"""Alembic's entry point. The store passes it a connection that is already in a transaction."""
-
-from alembic import context
-
-context.configure(connection=context.config.attributes["connection"])
-context.run_migrations()
