@@ -17,8 +17,9 @@ from orchestrator.locations import home, whoami
 from orchestrator.record.events import Entry
 from orchestrator.record.status import Status
 from orchestrator.sandbox.backend import BackendName
-from orchestrator.spec.base import Json, Manifest
+from orchestrator.spec.base import Manifest
 from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.data import Json
 from orchestrator.spec.documents import Document
 from orchestrator.spec.load import Sourced, from_options, load, validate
 from orchestrator.spec.run import Run, RunSpec

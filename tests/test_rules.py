@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import InvalidInput
-from orchestrator.gate.rules import Policies, strictest
+from orchestrator.gate.rules import Policies, failed_examples, strictest
 from orchestrator.sandbox.egress.destinations import Destinations, is_public
 from orchestrator.sandbox.egress.relay import Mask
-from orchestrator.spec.catalog import Catalog, ResolvedPolicy
+from orchestrator.spec.catalog import Catalog, ResolvedPolicy, bundled_policies
 from orchestrator.spec.policy import Network, PolicySpec, strictness
 from tests.support.project import manifest
 
@@ -281,3 +281,9 @@ def test_host_patterns():
 def test_a_secret_is_masked_however_the_stream_is_cut(pieces):
     mask = Mask(b"secret")
     assert b"".join(map(mask.piece, pieces)) + mask.held == b"".join(pieces).replace(b"secret", b"******")
+
+
+def test_the_examples_of_the_bundled_policies_hold():
+    rules = [rule for entry in bundled_policies() for rule in entry.manifest.spec.rules]
+    assert any(rule.examples.match for rule in rules)
+    assert [problem for rule in rules for problem in failed_examples(rule)] == []

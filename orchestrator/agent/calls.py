@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from orchestrator.agent.limits import Budget
 from orchestrator.errors import Stop
 from orchestrator.record.events import ToolCall
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.tools.bench import Bench, parse_arguments
 from orchestrator.tools.recall import RecallArguments, recall
 from orchestrator.tools.tool import Arguments, BadCall, Result

@@ -5,7 +5,7 @@ import itertools
 
 from orchestrator.agent.calls import Calls
 from orchestrator.record.events import ToolCall
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.tools.tool import Result
 
 

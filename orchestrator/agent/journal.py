@@ -10,7 +10,7 @@ from orchestrator.llm.chat import ContextFull
 from orchestrator.llm.conversation import BYTES_PER_TOKEN, Conversation, Message
 from orchestrator.record.events import Condensed, Entry, ModelReplied, Prompted, ToolCall, ToolReturned
 from orchestrator.record.recorder import Recorder
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.tools.recall import RecallArguments
 
 ASSUMED_WINDOW = 128_000

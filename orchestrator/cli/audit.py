@@ -31,7 +31,7 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record import audit, otlp_settings
 from orchestrator.record.atif import trajectory
 from orchestrator.record.bundle import saved_digests, verify_bundle
-from orchestrator.spec.base import sha256
+from orchestrator.spec.data import sha256
 from orchestrator.text import inert
 
 RETRY_SECONDS = 2

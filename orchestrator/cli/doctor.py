@@ -11,8 +11,9 @@ from orchestrator.sandbox.backend import BackendName, Blueprint
 from orchestrator.sandbox.choose import choose_backend
 from orchestrator.sandbox.git import NEEDED
 from orchestrator.sandbox.sandbox import Confinement, Sandbox, Watcher
-from orchestrator.spec.base import Json, without_credentials
+from orchestrator.spec.base import without_credentials
 from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.data import Json
 from orchestrator.spec.run import MIB, SandboxSpec
 
 

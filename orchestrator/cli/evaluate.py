@@ -34,8 +34,8 @@ from orchestrator.locations import bundled, home
 from orchestrator.record.redact import Secrets
 from orchestrator.record.status import StoredRun
 from orchestrator.record.store import Store
-from orchestrator.spec.base import Json
 from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.data import Json
 from orchestrator.spec.run import Run
 
 

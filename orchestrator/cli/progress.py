@@ -14,7 +14,7 @@ from orchestrator.desk.timeline import count, describe, totals
 from orchestrator.locations import whoami
 from orchestrator.record import events
 from orchestrator.record.status import Status, opening
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 CLEAR_LINE = "\r\x1b[K"

@@ -26,8 +26,8 @@ from orchestrator.cli.supervise import summarize, supervise
 from orchestrator.desk.launch import launcher, remote_launcher
 from orchestrator.errors import InvalidInput, Phase
 from orchestrator.record.status import StoredRun
-from orchestrator.spec.base import Json
 from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced, from_options
 from orchestrator.spec.run import Run
 

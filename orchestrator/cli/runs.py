@@ -26,8 +26,7 @@ from orchestrator.errors import Phase, Stop
 from orchestrator.locations import whoami
 from orchestrator.record import events
 from orchestrator.record.status import StoredRun
-from orchestrator.spec.base import Json
-from orchestrator.spec.load import checked
+from orchestrator.spec.data import Json
 
 CANCEL_SECONDS = 30
 
@@ -153,6 +152,8 @@ def reject(
 
 
 def answer(reference: str, approval: int | None, decision: Json, server: str | None, as_json: bool) -> None:
+    from orchestrator.spec.load import checked
+
     status = (desk := open_desk(server)).find(reference).status
     approval = approval or next(iter(status.approvals_pending), 0)
     taken = desk.answer(status.id, approval, checked(Answer, decision, "the options"))

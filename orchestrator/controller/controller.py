@@ -22,7 +22,7 @@ from orchestrator.record.store import Store
 from orchestrator.sandbox.backend import Backend, BackendName
 from orchestrator.sandbox.choose import choose_backend
 from orchestrator.sandbox.git import require_git
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 INBOX_SECONDS = 0.1
 

@@ -5,8 +5,8 @@ from orchestrator.controller.plan import Plan
 from orchestrator.gate.rules import Policies
 from orchestrator.record.redact import Secrets
 from orchestrator.sandbox.backend import Address, Image
-from orchestrator.spec.base import Data
 from orchestrator.spec.catalog import ResolvedPolicy
+from orchestrator.spec.data import Data
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServerSpec
 from orchestrator.spec.model import Model

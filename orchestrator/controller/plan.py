@@ -17,8 +17,9 @@ from orchestrator.locations import version
 from orchestrator.record.redact import Secrets
 from orchestrator.record.status import Status, StoredRun
 from orchestrator.sandbox.egress.destinations import Destinations, origin
-from orchestrator.spec.base import Json, SecretRef, read_text, sha256, without_credentials
+from orchestrator.spec.base import SecretRef, read_text, without_credentials
 from orchestrator.spec.catalog import Catalog, ResolvedPolicy
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer, McpServerSpec
 from orchestrator.spec.model import Model

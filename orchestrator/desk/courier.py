@@ -15,7 +15,7 @@ from orchestrator.record.events import Entry, RunEnded
 from orchestrator.record.recorder import Listener
 from orchestrator.record.status import StoredRun
 from orchestrator.sandbox.backend import Say
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 SUBMISSION_LABEL = "orchestrator.dev/submission"
 

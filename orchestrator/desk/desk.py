@@ -10,19 +10,19 @@ from pydantic import ConfigDict, Field
 from orchestrator.errors import Phase
 from orchestrator.record.events import Entry, RunEnded
 from orchestrator.record.status import Rework, StoredRun
-from orchestrator.spec.base import Data, Spec, Text
+from orchestrator.spec.data import Data
 
 WAIT_SECONDS = 5
 
 
-class Request(Spec):
-    model_config = ConfigDict(defer_build=False)  # FastAPI warns about a body whose schema is built late.
+class Request(Data):
+    model_config = ConfigDict(extra="forbid")
 
 
 class Answer(Request):
     approved: bool = Field(strict=True)
     scope: Literal["once", "run"] = Field("once", description="`run`: also whenever the same rules ask again.")
-    comment: Text = Field("", max_length=4000, description="Goes to the model and into the record.")
+    comment: str = Field("", max_length=4000, description="Goes to the model and into the record.")
 
 
 class Answered(Data):
@@ -40,7 +40,7 @@ class Spent(Request):
     cost_usd: float = Field(0, ge=0, lt=1e18, alias="costUSD")
     minutes: float | None = Field(None, ge=0)
     solved: bool | None = Field(None, description="Overrides whether the Run counts as solved.")
-    comment: Text = Field("", max_length=4000)
+    comment: str = Field("", max_length=4000)
 
 
 class Desk(ABC):

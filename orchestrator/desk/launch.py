@@ -18,8 +18,8 @@ from orchestrator.record.recorder import Listener
 from orchestrator.record.status import Status, StoredRun
 from orchestrator.record.store import Store
 from orchestrator.sandbox.backend import BackendName, Say
-from orchestrator.spec.base import Json
 from orchestrator.spec.catalog import Catalog, ResolvedPolicy
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -149,6 +148,8 @@ class LocalDesk(Desk):
         raise Conflict(f"the result {name!r:.200} is gone, or was changed after the Run saved it")
 
     def results(self, run_id: str) -> IO[bytes]:
+        import tarfile
+
         saved = self.saved(run_id)
         with tarfile.open(fileobj=(packed := scratch()), mode="w", copybufsize=2**20) as tar:  # type: ignore[call-overload]
             for name in saved.digests:

@@ -17,8 +17,9 @@ from orchestrator.locations import bundled, home
 from orchestrator.sandbox.backend import Say
 from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.tree import Node, Tree
-from orchestrator.spec.base import Json, Manifest
+from orchestrator.spec.base import Manifest
 from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer
 from orchestrator.spec.policy import Files

@@ -18,7 +18,7 @@ from orchestrator.desk.desk import Answer, Answered, Desk, Spent
 from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Phase, Stop, TooMuch
 from orchestrator.locations import home
 from orchestrator.record.status import Rework, StoredRun
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 PAGE = 1000
 OUTAGE_SECONDS = 120  # for which a client that has reached its server waits for it to come back

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from orchestrator.spec.base import Data
+from orchestrator.spec.data import Data
 from orchestrator.spec.policy import Files
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator.record import events
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 Moves = list[tuple[str, str]]
 TIMES = re.compile(r"\b\d{1,9}\.\d{1,9} ?m?s\b|\b\d\d:\d\d(:\d\d(\.\d{1,9})?)?\b")

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.errors import InvalidInput
 from orchestrator.record.status import Outcome, Rework, StoredRun
-from orchestrator.spec.base import Data
+from orchestrator.spec.data import Data
 
 Z = 1.96  # for 95%
 

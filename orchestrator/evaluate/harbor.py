@@ -8,8 +8,9 @@ from pathlib import Path
 
 from orchestrator.errors import InvalidInput
 from orchestrator.locations import WORKSPACE
-from orchestrator.spec.base import Json, read_text
+from orchestrator.spec.base import read_text
 from orchestrator.spec.catalog import ResolvedPolicy
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import from_options
 from orchestrator.spec.policy import Policy
 from orchestrator.supervisor.protocol import DISK_FOLDERS

@@ -14,7 +14,8 @@ from orchestrator.gate.rules import Policies
 from orchestrator.llm.chat import Chat
 from orchestrator.llm.verdict import JudgeUnavailable, ask_judge
 from orchestrator.locations import WORKSPACE
-from orchestrator.spec.base import Data, Json, read_text, sha256
+from orchestrator.spec.base import read_text
+from orchestrator.spec.data import Data, Json, sha256
 
 
 class Case(Data):

@@ -13,8 +13,9 @@ from orchestrator.record.status import StoredRun
 from orchestrator.sandbox.backend import Say
 from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.tree import Tree
-from orchestrator.spec.base import Json, Manifest, read_text, sha256
+from orchestrator.spec.base import Manifest, read_text
 from orchestrator.spec.catalog import ResolvedPolicy
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.documents import parse_documents
 from orchestrator.spec.load import Sourced, from_options, load
 from orchestrator.spec.run import Input, Run

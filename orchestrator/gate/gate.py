@@ -15,7 +15,7 @@ from orchestrator.llm.chat import Chat
 from orchestrator.llm.verdict import JudgeUnavailable, ask_judge
 from orchestrator.record.events import CallDecided
 from orchestrator.record.recorder import Recorder
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.globs import sequence_matches
 
 Origin = Literal["agent", "script", "setup", "check", "exec"]

@@ -10,10 +10,10 @@ from orchestrator.errors import InvalidInput
 from orchestrator.gate.programs import Analysis, Command, module_command
 from orchestrator.gate.words import UNKNOWN, Word
 from orchestrator.locations import TASK_HOME, WORKSPACE
-from orchestrator.spec.base import Json
-from orchestrator.spec.catalog import ResolvedPolicy
+from orchestrator.spec.catalog import ResolvedPolicy, bundled_policies
+from orchestrator.spec.data import Decision, Json
 from orchestrator.spec.globs import sequence_matches, word_glob
-from orchestrator.spec.policy import Decision, PolicySpec, Rule, strictness
+from orchestrator.spec.policy import PolicySpec, Rule, strictness
 
 MAX_COMMAND_BYTES = 256 * 1024
 MAX_FOLDERS = 16
@@ -91,7 +91,8 @@ class Rules:
 
     @classmethod
     def checked(cls, policy: ResolvedPolicy) -> "Rules":
-        for entry in policy.chain:
+        bundled = set(map(id, bundled_policies()))  # The tests have checked their examples.
+        for entry in (entry for entry in policy.chain if id(entry) not in bundled):
             for rule in entry.manifest.spec.rules:
                 if problem := next(failed_examples(rule), None):
                     raise InvalidInput(f"{entry.source}: the rule {rule.name} {problem}")

@@ -18,7 +18,8 @@ from orchestrator.llm.chat import ContextFull, Draft, ModelError
 from orchestrator.llm.conversation import Conversation, Style, compact
 from orchestrator.llm.prices import pricing
 from orchestrator.record.events import ToolCall, Usage
-from orchestrator.spec.base import Json, without_credentials
+from orchestrator.spec.base import without_credentials
+from orchestrator.spec.data import Json
 from orchestrator.spec.model import ModelSpec
 from orchestrator.spec.tls import tls_context
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.record.events import ModelReplied, ToolCall
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 BYTES_PER_TOKEN = 4
 # Without tool calls, these two are written as their bare argument. Small models lose their way in the longer form.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from orchestrator.llm.conversation import TERSE
 from orchestrator.record.events import ToolCall
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 MAX_TRIES = 20
 BETWEEN_CALLS = re.compile(r"(?:\s|</?tool_call>|```(?:json)?|[\[\],])*+")

@@ -9,7 +9,7 @@ from pydantic import StrictBool
 from orchestrator.llm.chat import Chat, ModelError
 from orchestrator.llm.conversation import Conversation, Message, compact
 from orchestrator.record.events import Role
-from orchestrator.spec.base import Data, Json
+from orchestrator.spec.data import Data, Json
 
 REMINDER = 'That was not a verdict. Reply with JSON alone: {"reason": "...", "approve": true or false}'
 SCHEMA = {

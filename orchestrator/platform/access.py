@@ -15,7 +15,8 @@ from orchestrator.platform.statuses import run_id_of
 from orchestrator.record.status import NAME_LABEL, Status, StoredRun
 from orchestrator.sandbox.kubernetes.api import ApiError, key_of
 from orchestrator.server.host import Caller, Right
-from orchestrator.spec.base import Json, Manifest, sha256
+from orchestrator.spec.base import Manifest
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
 

@@ -7,7 +7,8 @@ import yaml
 
 from orchestrator.errors import EXIT_CODES
 from orchestrator.record.status import Status
-from orchestrator.spec.base import API_VERSION, Json
+from orchestrator.spec.base import API_VERSION
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import KINDS
 from orchestrator.spec.run import RunSpec
 

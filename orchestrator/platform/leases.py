@@ -11,7 +11,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from orchestrator.sandbox.kubernetes.api import Api, ApiError, Mirror
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 LABEL = "orchestrator.dev/lease"
 log = logging.getLogger(__name__)

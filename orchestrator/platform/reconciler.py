@@ -24,7 +24,7 @@ from orchestrator.record.status import Status
 from orchestrator.sandbox.kubernetes.api import Api, Mirror, key_of
 from orchestrator.sandbox.kubernetes.backend import KubernetesBackend
 from orchestrator.sandbox.kubernetes.pods import REPLICA_LABEL, RUN_LABEL
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.units import format_duration, parse_duration
 
 TICK_SECONDS, STATUS_SECONDS, RETRY_SECONDS, SWEEP_SECONDS = 1, 1, 2, 20

@@ -110,7 +110,7 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
             log.info("the replica %s serves %s", replica, ", ".join(settings.tenants) or "no tenant")
             working = [
                 asyncio.create_task(work)
-                for work in (reconciler.keep_reconciling(), backend.keep_warm(), leaving.wait())
+                for work in (reconciler.keep_reconciling(), backend.pool.keep_filled(backend.wanted), leaving.wait())
             ]
             done, _ = await asyncio.wait([*background, *working], return_when=asyncio.FIRST_COMPLETED)
             for task in working:

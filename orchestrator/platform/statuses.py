@@ -8,7 +8,8 @@ from orchestrator.errors import Phase
 from orchestrator.platform.crds import collection
 from orchestrator.record.status import Status
 from orchestrator.sandbox.kubernetes.api import Api, ApiError
-from orchestrator.spec.base import API_VERSION, Json
+from orchestrator.spec.base import API_VERSION
+from orchestrator.spec.data import Json
 from orchestrator.text import inert
 
 MAX_REPORT, MAX_MESSAGE = 32_000, 2000

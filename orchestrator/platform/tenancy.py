@@ -15,8 +15,9 @@ from orchestrator.errors import InvalidInput, NotFound
 from orchestrator.llm.prices import pricing
 from orchestrator.platform.settings import AllowedEndpoint, Settings, Tenant
 from orchestrator.sandbox.kubernetes.api import Api, Mirror
-from orchestrator.spec.base import API_VERSION, Json, Manifest
+from orchestrator.spec.base import API_VERSION, Manifest
 from orchestrator.spec.catalog import Catalog, named
+from orchestrator.spec.data import Json
 from orchestrator.spec.globs import word_glob
 from orchestrator.spec.load import KINDS, M, Sourced, explain, load
 from orchestrator.spec.mcp import McpServerSpec

@@ -4,7 +4,7 @@ import json
 
 from orchestrator.record import events
 from orchestrator.record.status import Status
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 
 def arguments_of(call: events.ToolCall) -> Json:

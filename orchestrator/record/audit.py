@@ -19,7 +19,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from orchestrator.errors import InvalidInput
 from orchestrator.record.events import digest
-from orchestrator.spec.base import read_text, sha256
+from orchestrator.spec.base import read_text
+from orchestrator.spec.data import sha256
 
 DOMAIN = "orchestrator-record-v1"
 

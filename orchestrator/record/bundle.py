@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from orchestrator.errors import InvalidInput
 from orchestrator.record.audit import Tampered, compare, file_digest, signed_digests
-from orchestrator.spec.base import sha256
+from orchestrator.spec.data import sha256
 
 MAX_LINE = 256 * 2**20
 

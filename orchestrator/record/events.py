@@ -8,8 +8,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field
 
 from orchestrator.errors import Phase
-from orchestrator.spec.base import Data, Json, sha256
-from orchestrator.spec.policy import Decision
+from orchestrator.spec.data import Data, Decision, Json, sha256
 
 SCHEMA_VERSION = 1
 UNKNOWN_TOOL = "spec.tools"  # the "rule" that refuses a tool which the Run lacks

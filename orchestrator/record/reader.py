@@ -12,7 +12,7 @@ from orchestrator.errors import EXIT_CODES, NotFound, Phase
 from orchestrator.record.database import Database, Row
 from orchestrator.record.events import Entry, Event
 from orchestrator.record.status import NAME_LABEL, Outcome, Rework, Status, StoredRun
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.selectors import terms
 from orchestrator.text import one_line
 

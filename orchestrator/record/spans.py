@@ -13,7 +13,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from orchestrator.errors import Phase
 from orchestrator.record import events
 from orchestrator.record.status import Status, opening
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 SECONDS = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600]
 TOKENS = [4**power for power in range(12)]

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator.errors import EXIT_CODES, INVALID_INPUT_EXIT_CODE, Phase
 from orchestrator.record import events
-from orchestrator.spec.base import Data, Json
+from orchestrator.spec.data import Data, Json
 
 MAX_HOSTS = 200
 NAME_LABEL = "orchestrator.dev/name"  # the name that was asked for, where a Run object had it already

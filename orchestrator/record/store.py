@@ -5,13 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import HandedOver
 from orchestrator.record.events import Entry
 from orchestrator.record.reader import PIECE, Reader
 from orchestrator.record.status import Rework, Status
-from orchestrator.spec.base import Json, Metadata
+from orchestrator.spec.data import Json
 from orchestrator.text import inert
+
+if TYPE_CHECKING:
+    from orchestrator.spec.base import Metadata
 
 
 def summary(status: Status) -> Json:
@@ -28,7 +32,7 @@ def summary(status: Status) -> Json:
 
 
 class Store(Reader):
-    def create(self, metadata: Metadata, status: Status, first: Entry, handle: str, slot: int | None) -> None:
+    def create(self, metadata: "Metadata", status: Status, first: Entry, handle: str, slot: int | None) -> None:
         """Raises Taken if another Run has its id or its slot."""
         row: Json = {"id": status.id, "name": metadata.name, "namespace": metadata.namespace or "", "slot": slot}
         row |= {**summary(status), "handle": handle, "epoch": 1, "created": first.time.timestamp()}

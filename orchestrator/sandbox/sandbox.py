@@ -13,7 +13,7 @@ from orchestrator.record.events import Process, SandboxStarted
 from orchestrator.sandbox.backend import Address, Backend, Blueprint
 from orchestrator.sandbox.stream import Channel, DiskFull, Frame, Stream, distrust
 from orchestrator.sandbox.tree import Tree
-from orchestrator.spec.base import Data, Json
+from orchestrator.spec.data import Data, Json
 from orchestrator.spec.globs import alternatives
 from orchestrator.spec.units import format_size
 from orchestrator.supervisor.channels import MAX_OPEN

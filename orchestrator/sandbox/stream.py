@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import Stop
 from orchestrator.sandbox.backend import Instance
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.supervisor.protocol import Refused, encode, read_frame
 
 Frame = tuple[Json, bytes]

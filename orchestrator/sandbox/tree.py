@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Literal, Self
 
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.supervisor.protocol import CHUNK
 from orchestrator.supervisor.workspace import BATCH_ENTRIES
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import posixpath
+import warnings
 from collections.abc import Iterator
 from typing import IO, Annotated
 from urllib.parse import quote
@@ -17,9 +18,10 @@ from orchestrator.errors import EXIT_CODES, Phase
 from orchestrator.evaluate.figures import Figures, grouped
 from orchestrator.record.status import Rework, StoredRun
 from orchestrator.server.visit import After, NamedRun, PageStart, Selector, Tenant, Visiting, Wait
-from orchestrator.spec.base import Data
+from orchestrator.spec.data import Data
 
 router = APIRouter(prefix="/v1")
+warnings.filterwarnings("ignore", "The 'alias' attribute")  # FastAPI's own, for a body whose schema is built late
 
 
 class Runs(Data):

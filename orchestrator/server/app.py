@@ -26,7 +26,7 @@ from orchestrator.server.changes import Changes
 from orchestrator.server.console import pages, sessions
 from orchestrator.server.guard import Guard, refusal
 from orchestrator.server.host import Host
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import KINDS, explain
 
 STATUSES: dict[type[Stop], int] = {NotFound: 404, Denied: 403, Conflict: 409, TooMuch: 429, InvalidInput: 400}

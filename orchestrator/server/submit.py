@@ -15,7 +15,8 @@ from orchestrator.record.reader import PIECE
 from orchestrator.record.uploads import Uploads
 from orchestrator.server.api import Runs
 from orchestrator.server.visit import Tenant, Visit, Visiting
-from orchestrator.spec.base import Data, Json, Manifest
+from orchestrator.spec.base import Manifest
+from orchestrator.spec.data import Data, Json
 from orchestrator.spec.documents import MAX_DEPTH, Document, height, parse_documents
 from orchestrator.spec.load import Sourced, validate
 from orchestrator.spec.run import Run

@@ -1,7 +1,6 @@
 """What all manifests share."""
 
 import difflib
-import hashlib
 import io
 import os
 import posixpath
@@ -13,23 +12,21 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     GetJsonSchemaHandler,
     ValidationInfo,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, PydanticCustomError
 
 from orchestrator.errors import InvalidInput
 from orchestrator.locations import WORKSPACE
+from orchestrator.spec.data import Data, Json
 from orchestrator.spec.documents import typed
 
 API_VERSION = "orchestrator.dev/v1alpha1"
 MAX_TEXT_BYTES = 64 * 2**20
-Json = dict[str, Any]
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -37,25 +34,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word.lower(), known, n=1):
         return f"did you mean {known[nearest[0]]!r}?"
     return f"choose from {', '.join(known.values())}" if known else "there are none"
-
-
-def sha256(content: bytes) -> str:
-    return "sha256:" + hashlib.sha256(content).hexdigest()
-
-
-class Data(BaseModel):
-    """Written in camelCase. Schemas are built on first use, which keeps them off the start-up path."""
-
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        allow_inf_nan=False,
-        defer_build=True,
-    )
-
-    def dump(self, **options: Any) -> Json:
-        return self.model_dump(mode="json", exclude_none=True, **options)
 
 
 class Spec(Data):

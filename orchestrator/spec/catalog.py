@@ -9,7 +9,8 @@ from typing import Self, cast
 
 from orchestrator.errors import InvalidInput, NotFound
 from orchestrator.locations import bundled, home
-from orchestrator.spec.base import Json, Manifest, suggestion
+from orchestrator.spec.base import Manifest, suggestion
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import M, Sourced, from_options, load, load_skill
 from orchestrator.spec.model import Model
 from orchestrator.spec.policy import Policy, PolicySpec, inherit

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import InvalidInput
-from orchestrator.spec.base import API_VERSION, Json, Manifest, suggestion
+from orchestrator.spec.base import API_VERSION, Manifest, suggestion
+from orchestrator.spec.data import Json
 from orchestrator.spec.documents import MAX_BYTES, Document, parse_documents
 from orchestrator.spec.mcp import McpServer
 from orchestrator.spec.model import Model

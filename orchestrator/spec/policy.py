@@ -6,6 +6,7 @@ import re
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic_core import to_json
 
 from orchestrator.locations import WORKSPACE
 from orchestrator.spec.base import (
@@ -19,14 +20,13 @@ from orchestrator.spec.base import (
     Url,
     Variable,
     inside_workspace,
-    sha256,
 )
+from orchestrator.spec.data import Decision, sha256
 from orchestrator.spec.globs import alternatives, require_modest
 from orchestrator.spec.model import Tls
 from orchestrator.spec.run import Limits, Resources
 from orchestrator.spec.units import Duration, Size
 
-Decision = Literal["allow", "judge", "ask", "deny"]
 strictness = get_args(Decision).index
 
 Protection = Literal[
@@ -193,8 +193,8 @@ def inherit(parent: Any, child: Any) -> Any:
         given = {name: inherit(getattr(parent, name), getattr(child, name)) for name in child.model_fields_set}
         return parent.changed(**given)
     if isinstance(child, list):
-        known = set(map(repr, parent or ()))
-        return [*(parent or []), *(item for item in child if repr(item) not in known)]
+        known = set(map(to_json, parent or ()))
+        return [*(parent or []), *(item for item in child if to_json(item) not in known)]
     return child
 
 

@@ -10,7 +10,6 @@ from orchestrator.spec.base import (
     AnyJson,
     Filled,
     HostPath,
-    Json,
     Manifest,
     Name,
     Spec,
@@ -21,6 +20,7 @@ from orchestrator.spec.base import (
     is_remote,
     shaped,
 )
+from orchestrator.spec.data import Json
 from orchestrator.spec.globs import alternatives, require_modest
 from orchestrator.spec.skill import SkillReference
 from orchestrator.spec.units import Cores, Count, Duration, Size, format_size, text_or_number

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from orchestrator.errors import InvalidInput
-from orchestrator.spec.base import Json, Manifest, Spec, read_text, sha256, shaped
+from orchestrator.spec.base import Manifest, Spec, read_text, shaped
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.documents import parse_documents
 
 ENTRY = "SKILL.md"

@@ -90,6 +90,11 @@ class Output:
             os.close(self.file)
             self.file = None
 
+    async def closing(self) -> None:
+        for _ in range(100):
+            if self.open:
+                await asyncio.sleep(0.005)
+
     def finish(self) -> tuple[dict[str, object], bytes]:
         """The shell has exited. Whatever still holds the pipe runs on in the background."""
         for _ in range(20):  # enough for the largest pipe, and an end to it if something keeps writing

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -79,6 +80,7 @@ class Task:
     def __init__(self, notices: Notices, settings: Message) -> None:
         self.notices, self.env, self.rlimits = notices, settings["env"], settings["rlimits"]
         self.shell_file = next(filter(os.path.exists, ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")), "/bin/sh")
+        self.env.setdefault("SHELL", self.shell_file)  # or bash would look the user up, for each command
         self.resources = Resources(**settings["resources"])
         self.observer = Observer(notices, self.env["PATH"], settings["watched"], settings["execute"])
         self.observer.connections.served.add(settings["proxyPort"])
@@ -175,8 +177,10 @@ class Task:
             status = (await self.worker.ask({"op": "wait", "pid": shell.pid}))[0]["exit"]
         except WorkerLost:
             end("killed")
-            status = -9
+            status = -signal.SIGKILL
         timer.cancel()
+        if status == -signal.SIGKILL:  # What was killed with it holds the pipe for a moment longer.
+            await output.closing()
         self.observer.foreground = 0
         self.observer.connections.settle()
         summary, data = output.finish()

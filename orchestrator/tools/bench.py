@@ -12,7 +12,7 @@ from orchestrator.gate.gate import Call, Origin
 from orchestrator.record.events import UNKNOWN_TOOL, ToolCall, ToolReturned
 from orchestrator.record.past import Past
 from orchestrator.sandbox.sandbox import Sandbox
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.supervisor.output import SHOWN_WHOLE
 from orchestrator.tools.monitor import Monitor, read_script
 from orchestrator.tools.tool import BadCall, Forbidden, Result, Tool

@@ -16,7 +16,7 @@ from orchestrator.sandbox.backend import Backend, Blueprint, Say
 from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.sandbox import Confinement, Sandbox, Watcher
 from orchestrator.sandbox.tree import Tree
-from orchestrator.spec.base import sha256
+from orchestrator.spec.data import sha256
 from orchestrator.spec.run import MIB, Input, SandboxSpec
 from orchestrator.supervisor.protocol import Refused
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.locations import TASK_HOME, WORKSPACE
 from orchestrator.sandbox.stream import distrust
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.globs import PathGlobs
 from orchestrator.supervisor.files import page
 from orchestrator.supervisor.protocol import Refused

@@ -21,7 +21,8 @@ from mcp.shared.message import SessionMessage
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record.recorder import Recorder
 from orchestrator.sandbox.sandbox import Sandbox
-from orchestrator.spec.base import Json, suggestion
+from orchestrator.spec.base import suggestion
+from orchestrator.spec.data import Json
 from orchestrator.spec.mcp import McpServerSpec
 from orchestrator.spec.tls import tls_context
 from orchestrator.supervisor.output import SHOWN_WHOLE

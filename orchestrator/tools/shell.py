@@ -1,6 +1,6 @@
 """The shell tool."""
 
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.units import format_duration, format_size
 from orchestrator.tools.bench import Bench
 from orchestrator.tools.tool import Arguments, Result, head_and_tail

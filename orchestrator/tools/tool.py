@@ -1,11 +1,12 @@
 """What a tool is."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 
 class BadCall(Exception):
@@ -53,6 +54,7 @@ class Arguments(BaseModel):
     tool: ClassVar[str]
 
     @classmethod
+    @functools.cache
     def definition(cls) -> Json:
         schema = cls.model_json_schema()
         kept = ("type", "description")  # Every byte here is paid for at every step.

@@ -63,7 +63,7 @@ def test_a_warm_pod_serves_once_and_only_its_own_shape(on_cluster):
     async def claim():
         async with cluster.backend("kubernetes") as backend:
             backend.settings = backend.settings.changed(pools=[Pool(size=1)])
-            await backend.fill_pools()
+            await backend.pool.fill(await backend.wanted())
             image = await backend.prepare(SandboxSpec(), None, print)
             specs = (SandboxSpec(memory="1Gi"), SandboxSpec(), SandboxSpec())
             pods = [backend.instance(Blueprint("run", spec, image, Limits().command_output)) for spec in specs]

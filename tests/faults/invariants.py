@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.record.audit import Signer, verify_lines
 from orchestrator.record.events import digest
 from orchestrator.record.status import Status
-from orchestrator.spec.base import sha256
+from orchestrator.spec.data import sha256
 from tests.faults import plan, work
 
 # The only faults that a Run need not survive, and how it may then end.

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from orchestrator.controller import orphans, owners
-from orchestrator.spec.base import sha256
+from orchestrator.spec.data import sha256
 from tests.conftest import require
 from tests.support.project import OPEN
 from tests.support.servers import shell

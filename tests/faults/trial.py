@@ -113,9 +113,10 @@ class Trial:
         await asyncio.to_thread(sweep, self.store)
 
     def read_record(self):
-        while batch := self.store.feed(self.cursor, selector=f"batch={self.batch.name}"):
-            for self.cursor, line in batch:
-                if (entry := Entry.parse(line)).seq == 1:
+        while (batch := self.store.feed(self.cursor, selector=f"batch={self.batch.name}"))[0]:
+            lines, self.cursor = batch
+            for entry in map(Entry.parse, lines):
+                if entry.seq == 1:
                     course = self.by_id[entry.run_id] = self.courses[entry.event.manifest["metadata"]["name"]]
                     course.sandboxes = Sandboxes(self.batch.backend, entry.run_id)
                 (course := self.by_id[entry.run_id]).entries.append(entry)

@@ -25,7 +25,7 @@ from orchestrator.sandbox.docker import images
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.sandbox.docker.volumes import ENV, Volumes, mount
 from orchestrator.sandbox.pool import Pool, Wanted
-from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec, Service
 from orchestrator.spec.units import format_size
 from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS

@@ -17,7 +17,7 @@ from docker.utils import version_lt
 
 from orchestrator.errors import Stop
 from orchestrator.sandbox.backend import Streams
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 T = TypeVar("T")
 OLDEST_API = "1.41"

@@ -16,7 +16,7 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.locations import bundled
 from orchestrator.sandbox.backend import DEFAULT_IMAGE, Say
 from orchestrator.sandbox.docker.engine import LABEL, Engine
-from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.data import Json, sha256
 
 Recipe = Literal["default", "minimal"]
 TAGS: dict[Recipe, str] = {"default": DEFAULT_IMAGE, "minimal": "orchestrator-sandbox-minimal:local"}

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from orchestrator.errors import Stop
 from orchestrator.sandbox.backend import CLEAN_ENV, SUPERVISOR, Files, require_programs, supervisor_sources
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
-from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.data import Json, sha256
 from orchestrator.supervisor.protocol import RUNTIME, SKILLS
 from orchestrator.supervisor.toolbox import STAGING
 

@@ -14,7 +14,7 @@ import aiohttp
 
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.sandbox.backend import Streams
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 
 PATIENCE_SECONDS = 60
 HEARTBEAT_SECONDS = 20  # Proxies drop a quiet exec.

@@ -30,7 +30,7 @@ from orchestrator.sandbox.kubernetes.pods import (
     skills_map,
 )
 from orchestrator.sandbox.pool import Pool, Wanted
-from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec
 from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
 from orchestrator.supervisor.toolbox import DECLARED
@@ -157,15 +157,12 @@ class KubernetesBackend:
             if metadata["labels"].get(RUN_LABEL) in run_ids and metadata["name"] != (spare and spare.name):
                 await self.delete(metadata["name"])
 
-    async def keep_warm(self) -> None:
-        async def wanted() -> Wanted:
-            found = []
-            for pool in (pool for pool in self.settings.pools if pool.size):
-                image = await self.prepare(pool.sandbox, pool.programs, log.info)
-                found.append((Blueprint("pool", pool.sandbox, image, Limits().command_output), pool.size))
-            return found
-
-        await self.pool.keep_filled(wanted)
+    async def wanted(self) -> Wanted:
+        found = []
+        for pool in (pool for pool in self.settings.pools if pool.size):
+            image = await self.prepare(pool.sandbox, pool.programs, log.info)
+            found.append((Blueprint("pool", pool.sandbox, image, Limits().command_output), pool.size))
+        return found
 
 
 class Pod:

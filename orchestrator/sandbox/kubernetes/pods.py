@@ -7,7 +7,8 @@ from pydantic import Field
 
 from orchestrator.errors import InvalidInput
 from orchestrator.sandbox.backend import CLEAN_ENV, DEFAULT_IMAGE, SUPERVISOR, Blueprint, Files
-from orchestrator.spec.base import Json, Name, Spec, sha256
+from orchestrator.spec.base import Name, Spec
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import MIB, Program, SandboxSpec, Service
 from orchestrator.spec.units import Cores, Size
 from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS, RUNTIME, SKILLS

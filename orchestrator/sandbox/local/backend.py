@@ -31,7 +31,7 @@ from orchestrator.sandbox.backend import (
     supervisor_sources,
 )
 from orchestrator.sandbox.local import cgroups
-from orchestrator.spec.base import Json, sha256
+from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import SandboxSpec
 from orchestrator.supervisor import processes, toolbox
 from orchestrator.supervisor.landlock import PROGRAMS

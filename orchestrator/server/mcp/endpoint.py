@@ -12,7 +12,7 @@ from orchestrator.errors import Stop
 from orchestrator.locations import version
 from orchestrator.server.guard import Guard
 from orchestrator.server.machine import Keyholder
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.tools.tool import BadCall, Result
 
 PATH, MAX_REQUEST_BYTES = "/mcp", 4 * 2**20

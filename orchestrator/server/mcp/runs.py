@@ -14,7 +14,7 @@ from orchestrator.desk.timeline import headline, totals
 from orchestrator.errors import NotFound
 from orchestrator.record.status import StoredRun
 from orchestrator.sandbox.inputs import listing
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced, checked
 from orchestrator.spec.run import Run, RunSpec
 from orchestrator.tools.tool import Arguments, BadCall, Result

@@ -13,7 +13,7 @@ from orchestrator.controller.plan import Planner
 from orchestrator.desk.timeline import headline, totals
 from orchestrator.record.status import Status
 from orchestrator.server.mcp.runs import Allowance, Read, Submit
-from orchestrator.spec.base import Json
+from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
 from orchestrator.tools.files import EditArguments, ReadArguments, WriteArguments
