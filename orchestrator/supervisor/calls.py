@@ -8,6 +8,8 @@ import fcntl
 import os
 import struct
 
+from .processes import proc
+
 RECEIVE, SEND, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 NOTIFICATION = struct.Struct("QIIiIQ6Q")
 PROCEED = None
@@ -25,7 +27,7 @@ class Call:
 
     def read(self, address: int, size: int) -> bytes:
         if self.memory is None:
-            self.memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+            self.memory = os.open(f"{self.pid}/mem", os.O_RDONLY, dir_fd=proc())
         return os.pread(self.memory, size, address)
 
     def text(self, address: int) -> str:

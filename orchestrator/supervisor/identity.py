@@ -24,10 +24,10 @@ class Identities:
             real = os.path.realpath(path) if os.path.islink(path) else path
             self.by_size.setdefault(os.path.getsize(real), set()).add(real)
 
-    def originals(self, file: str) -> list[str]:
+    def originals(self, file: str, real: str) -> list[str]:
         """The installed programs that this file is, or is a copy of."""
-        if os.path.dirname(os.path.realpath(file)) in self.folders:
-            return [os.path.realpath(file)]
+        if os.path.dirname(real) in self.folders:
+            return [real]
         if not self.by_size:
             self.index()
         candidates = sorted(self.by_size.get(os.path.getsize(file), ()))
@@ -40,7 +40,7 @@ class Identities:
         real = os.path.realpath(file)
         names = [os.path.basename(real)]
         with contextlib.suppress(OSError):
-            names += map(os.path.basename, self.originals(file))
+            names += map(os.path.basename, self.originals(file, real))
         views = [(real, [name, *argv[1:]]) for name in dict.fromkeys(called + names)]
         # git runs `git push` when it is called git-push.
         views += [(real, [n, c[len(n) + 1 :], *argv[1:]]) for n in names for c in called if c.startswith(n + "-")]

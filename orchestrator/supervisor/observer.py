@@ -32,7 +32,8 @@ class Observer:
     def __init__(self, notices: Notices, path: str, watched: list[str], execute: list[str] | None) -> None:
         self.notices = notices
         self.identities = Identities(path.split(":"))
-        self.is_watched = re.compile("|".join(map(fnmatch.translate, watched)) or "(?!)").match
+        self.names = {name for name in watched if not set(name) & set("*?[")}
+        self.matches = re.compile("|".join(map(fnmatch.translate, set(watched) - self.names)) or "(?!)").match
         self.executable = None if execute is None else tuple(f"{f.rstrip('/')}/" for f in (*PROGRAMS, *execute))
         self.held: dict[str, tuple[Call, Message]] = {}
         self.known: dict[int, int] = {}  # the start time of each process that has exec'd
@@ -68,17 +69,15 @@ class Observer:
             process = processes.Process(call.pid)
             if process.parent in self.workers and self.known.get(call.pid) != process.started:
                 return self.on_shell(call, process)
-            path, file, argv = requested(call)
+            path, file, address = requested(call)
+            # Every miss along PATH comes here. Answering for the kernel leaves no time to put a file there.
+            if problem := not_runnable(file):
+                return call.answer(problem)
+            argv = call.texts(address)
         except (OSError, OverflowError, IndexError):
             refusal = "its arguments could not be read"
             self.notices.add({"kind": "exec", "pid": call.pid, "parent": 0, "file": "", "argv": [], "barred": refusal})
             return call.answer(errno.EPERM)
-        try:
-            # Every miss along PATH comes here. Answering for the kernel leaves no time to put a file there.
-            if not stat.S_ISREG(mode := os.stat(file).st_mode) or not mode & 0o111:
-                return call.answer(errno.EACCES)
-        except OSError as error:
-            return call.answer(error.errno)
         return self.consider(call, process, path, file, argv)
 
     def on_shell(self, call: Call, process: processes.Process) -> None:
@@ -96,7 +95,7 @@ class Observer:
         if barred := next((real for real, _ in views if not self.may_execute(real)), None):
             self.notices.add({**notice, "barred": f"the policy's files.execute does not cover {barred}"})
             call.answer(errno.EACCES)
-        elif watched := [view for _, view in views if self.is_watched(view[0])]:
+        elif watched := [view for _, view in views if view[0] in self.names or self.matches(view[0])]:
             notice.update(question=str(call.id), views=watched, cwd=os.path.realpath(f"/proc/{call.pid}/cwd"))
             notice.update(session=process.session, foreground=process.session == self.foreground)
             self.held[str(call.id)] = call, notice
@@ -127,8 +126,8 @@ class Observer:
             held[0].answer(PROCEED if allowed else errno.EACCES)
 
 
-def requested(call: Call) -> tuple[str, str, list[str]]:
-    """The path as given, a path by which the supervisor reaches the same file, and the arguments."""
+def requested(call: Call) -> tuple[str, str, int]:
+    """The path as given, a path by which the supervisor reaches the same file, and where the arguments are."""
     own = f"/proc/{call.pid}"
     arguments, base = call.arguments, f"{own}/cwd"
     if call.number == NUMBERS["execveat"]:
@@ -137,7 +136,14 @@ def requested(call: Call) -> tuple[str, str, list[str]]:
             base = f"{own}/fd/{descriptor & 0xFFFFFFFF}"
     path = call.text(arguments[0])
     file = re.sub(r"^/+(proc/+(thread-)?self|dev(?=/+fd/))", own, path)
-    return path, os.path.join(base, file) if file else base, call.texts(arguments[1])
+    return path, os.path.join(base, file) if file else base, arguments[1]
+
+
+def not_runnable(file: str) -> int | None:
+    try:
+        return None if stat.S_ISREG(mode := os.stat(file).st_mode) and mode & 0o111 else errno.EACCES
+    except OSError as error:
+        return error.errno
 
 
 def shortened(argv: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import Callable
@@ -12,14 +13,21 @@ class Process:
     __slots__ = ("alive", "parent", "pid", "session", "started", "threads")
 
     def __init__(self, pid: int) -> None:
-        fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        fields = read(f"{pid}/stat").rpartition(b")")[2].split()
         self.pid, self.parent, self.session = pid, int(fields[1]), int(fields[3])
         self.threads, self.started = int(fields[17]), int(fields[19])
         self.alive = fields[0] != b"Z" or self.threads > 1
 
 
+@functools.cache
+def proc() -> int:
+    """Kept open, which spares each lookup the walk from a root that may be on FUSE."""
+    return os.open("/proc", os.O_RDONLY)
+
+
 def read(path: str, size: int = 8192) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    """A relative path is under /proc."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=proc())
     try:
         return os.read(descriptor, size)
     finally:
@@ -27,7 +35,7 @@ def read(path: str, size: int = 8192) -> bytes:
 
 
 def pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return [int(name) for name in os.listdir(proc()) if name.isdigit()]
 
 
 def table(ignored: set[int] | None = None) -> dict[int, Process]:

@@ -27,8 +27,11 @@ MEMORY_CAPS = [f"{CGROUP}/memory.max", f"{CGROUP}/memory/memory.limit_in_bytes"]
 class Resources:
     def __init__(self, memory: int, disk: int, pids: int, ceiling: int) -> None:
         self.memory, self.disk, self.pids, self.ceiling = memory, disk, pids, ceiling
-        self.disks = {os.stat(folder).st_dev: folder for folder in DISK_FOLDERS}.values()  # They may be one.
-        self.counters = [counter for counter in COUNTERS if os.path.exists(counter[1])]
+        devices = {os.stat(folder).st_dev: folder for folder in DISK_FOLDERS}  # They may be one.
+        self.disks = [os.open(folder, os.O_RDONLY) for folder in devices.values()]
+        self.counters = [
+            (why, os.open(path, os.O_RDONLY), sign) for why, path, sign in COUNTERS if os.path.exists(path)
+        ]
 
     def held_by_cgroup(self) -> bool:
         caps = [read(path).strip() for path in MEMORY_CAPS if os.path.exists(path)]
@@ -42,22 +45,22 @@ class Resources:
         # The quick sum counts pages that forks share once for each, so the exact one has the last word.
         if sum(map(resident, task)) > self.memory and sum(map(proportional, task)) > self.memory:
             return "MemoryLimit"
-        return next((reason for reason, path, pattern in self.counters if re.search(pattern, read(path))), None)
+        return next((why for why, file, sign in self.counters if re.search(sign, os.pread(file, 4096, 0))), None)
 
 
-def disk_used(folder: str) -> int:
+def disk_used(folder: int) -> int:
     usage = os.statvfs(folder)
     return (usage.f_blocks - usage.f_bfree) * usage.f_frsize + (usage.f_files - usage.f_ffree) * 1024
 
 
 def resident(pid: int) -> int:
     with contextlib.suppress(OSError, IndexError):
-        return int(read(f"/proc/{pid}/statm").split()[1]) * PAGE
+        return int(read(f"{pid}/statm").split()[1]) * PAGE
     return 0
 
 
 def proportional(pid: int) -> int:
     with contextlib.suppress(OSError):
-        if sizes := re.findall(rb"Pss_(?:Anon|Shmem): +(\d+)", read(f"/proc/{pid}/smaps_rollup")):
+        if sizes := re.findall(rb"Pss_(?:Anon|Shmem): +(\d+)", read(f"{pid}/smaps_rollup")):
             return sum(map(int, sizes)) * 1024
     return resident(pid)

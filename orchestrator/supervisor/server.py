@@ -16,7 +16,17 @@ from . import files, kernel
 from .canary import Canary
 from .channels import Channels
 from .notices import Notices
-from .protocol import ALONE_SECONDS, DISK_FOLDERS, HOME, SKILLS, UNCLAIMED_SECONDS, Refused, encode, read_frame
+from .protocol import (
+    ALONE_SECONDS,
+    DISK_FOLDERS,
+    HOME,
+    SKILLS,
+    UNCLAIMED_SECONDS,
+    WORKSPACE,
+    Refused,
+    encode,
+    read_frame,
+)
 from .relay import ADDRESS
 from .task import Task
 from .workspace import Workspace
@@ -210,6 +220,7 @@ async def listen(secret_digest: str, canary: str, listener: socket.socket) -> No
 def serve(secret_digest: str, descriptor: str = "", canary: str = "", _name: str = "") -> None:
     kernel.hide_memory()
     os.umask(0o022)
+    os.chdir(WORKSPACE)
     # The kernel keeps from PID 1 every signal that it has no handler for, and reaps the children that it ignores.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

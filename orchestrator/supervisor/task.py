@@ -13,7 +13,7 @@ from . import landlock, processes
 from .notices import Notices
 from .observer import Observer
 from .output import SHOWN_WHOLE, Files, Output
-from .protocol import Refused
+from .protocol import WORKSPACE, Refused
 from .resources import Resources
 from .worker import Worker, WorkerLost
 
@@ -129,8 +129,10 @@ class Task:
             await self.start_worker()
         shell = await Shell(stdio).spawn(self.worker, self.shell_file, self.env)
         self.idle_pid = shell.pid
-        with contextlib.suppress(OSError), open(f"/proc/{shell.pid}/oom_score_adj", "w") as file:
-            file.write("1000")  # If the kernel must kill, let it be the task and not the supervisor.
+        with contextlib.suppress(OSError):  # If the kernel must kill, let it be the task and not the supervisor.
+            score = os.open(f"{shell.pid}/oom_score_adj", os.O_WRONLY, dir_fd=processes.proc())
+            with open(score, "wb", buffering=0) as file:
+                file.write(b"1000")
         return shell
 
     async def take_shell(self, stdio: int | None) -> Shell:
@@ -186,7 +188,10 @@ class Task:
         summary, data = output.finish()
         if not request.get("cwd"):
             reported = os.fsdecode(os.pread(self.cwd_file, 4096, 0)).partition("\n")[0]
-            self.cwd = os.path.realpath(reported) if os.path.isdir(reported) else self.workdir
+            if not reported == self.cwd == WORKSPACE:
+                self.cwd = (
+                    os.path.realpath(reported) if reported[:1] == "/" and os.path.isdir(reported) else self.workdir
+                )
         return {**reply, **summary, "exit": status if status >= 0 else 128 - status, "cwd": self.cwd}, data
 
     def check_limits(self) -> None:

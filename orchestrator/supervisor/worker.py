@@ -75,6 +75,7 @@ class Worker:
 
 def confine(ruleset: int | None, shielded: list[int], rlimits: dict[str, int], *kept: socket.socket) -> None:
     os.setsid()
+    os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for name, limit in {"RLIMIT_CORE": 0, **rlimits}.items():
         with contextlib.suppress(ValueError):  # a lower limit is in force already

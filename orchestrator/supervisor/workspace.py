@@ -31,7 +31,8 @@ HISTORY = ("objects/", "refs/", "packed-refs", "HEAD")
 
 
 def full(path: str) -> str:
-    return f"{WORKSPACE}/{path}"
+    """The supervisor stands in the workspace. Each walk from the root would cost a request where that is on FUSE."""
+    return f"./{path}"
 
 
 def unlock(path: str, mode: int, needed: int) -> None:
@@ -115,7 +116,9 @@ class Workspace:
     def clear(self, kept: list[str]) -> None:
         """Folders that file rules are bound to stay."""
         for entry in list(walk()):
-            if entry["kind"] != "dir" or not any(f"{path}/".startswith(full(entry["path"]) + "/") for path in kept):
+            if entry["kind"] != "dir" or not any(
+                f"{path}/".startswith(f"{WORKSPACE}/{entry['path']}/") for path in kept
+            ):
                 remove(full(entry["path"]))
 
     def unchanged(self, entry: Message) -> bool:

@@ -54,9 +54,8 @@ class Arguments(BaseModel):
     tool: ClassVar[str]
 
     @classmethod
-    @functools.cache
     def definition(cls) -> Json:
-        schema = cls.model_json_schema()
+        schema = schema_of(cls)
         kept = ("type", "description")  # Every byte here is paid for at every step.
         properties = {
             name: {k: v for k, v in about.items() if k in kept} for name, about in schema["properties"].items()
@@ -76,6 +75,11 @@ class Arguments(BaseModel):
                 f"`{e['loc'][0]}` {words.get(e['type']) or e['msg'].removeprefix('Input ')}" for e in error.errors()[:5]
             )
             raise BadCall(f"{'; '.join(problems)}. {cls.tool} takes: {', '.join(cls.model_fields)}") from None
+
+
+@functools.cache
+def schema_of(arguments: type[Arguments]) -> Json:
+    return arguments.model_json_schema()
 
 
 def head_and_tail(head: str, tail: str, gap: str, shown: int) -> str:
