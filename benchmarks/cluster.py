@@ -2,18 +2,23 @@
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import re
 import statistics
 import time
 
-from benchmarks.timing import TimedModel
+import yaml
+
+from benchmarks.timing import TimedModel, report, timed
 from orchestrator.platform.crds import collection
 from orchestrator.sandbox.kubernetes.api import Api
-from tests.support.cluster import HOST, KUBECONFIG, Postgres, apply, core, helm, kubectl
-from tests.support.platform import HOME, NAMESPACES, RELEASE, A, Platform, clear_away, ended
+from tests.support.cluster import HOST, KUBECONFIG, Postgres, apply, core, kubectl
+from tests.support.platform import HOME, NAMESPACES, RELEASE, A, B, Platform, clear_away, ended, when
 from tests.support.project import eventually, manifest
 
-LIVE, STEPS = 20, 300
+LIVE, STEPS, QUEUED = 20, 300, 1000
+NUMBERS = itertools.count()
 
 
 def metric(name):
@@ -31,35 +36,62 @@ async def to_first_request(model, name, **spec):
     return eventually(lambda: model.times)[0] - started
 
 
-def measure(model):
-    for label, spec in (("warm", {}), ("cold", {"sandbox": {"memory": "1Gi"}})):
-        times = []
-        for number in range(7 if label == "warm" else 3):
-            eventually(lambda: metric("orchestrator_warm_pods"))
-            time.sleep(2)
-            times.append(asyncio.run(to_first_request(model, f"{label}-{number}", **spec)))
-            ended(A, f"{label}-{number}")
-        print(
-            f"to the first model request, {label}: median {statistics.median(times):.3f} s, slowest {max(times):.3f} s"
-        )
+def starts(model, label, count, **spec):
+    times = []
+    for _ in range(count):
+        eventually(lambda: metric("orchestrator_warm_pods"))
+        time.sleep(2)
+        times.append(asyncio.run(to_first_request(model, name := f"start-{next(NUMBERS)}", **spec)))
+        ended(A, name)
+    report(f"to the first model request, {label}: median", statistics.median(times))
+    report("the same, slowest", max(times))
 
+
+def through_kubectl(model):
+    def run(task):
+        apply(A, manifest("Run", name := f"run-{next(NUMBERS)}", task=task))
+        assert ended(A, name)["phase"] == "Succeeded"
+
+    for label, task in (("one command", "true"), ("1,000 execs", "seq 1000 | xargs -n1 true")):
+        eventually(lambda: metric("orchestrator_warm_pods"))
+        timed(f"{label}: kubectl apply, wait and get", functools.partial(run, task))
     cpu, model.times = metric("process_cpu_seconds_total"), []
-    apply(A, manifest("Run", "long", task="\n".join(f"echo {n}" for n in range(STEPS))))
-    ended(A, "long")
-    step = statistics.median(b - a for a, b in zip(model.times, model.times[1:], strict=False))
-    print(
-        f"a step: {step * 1000:.1f} ms, with {(metric('process_cpu_seconds_total') - cpu) / STEPS * 1000:.1f} ms of CPU"
-    )
+    run("\n".join(f"echo {n}" for n in range(STEPS)))
+    report("a step", 1000 * statistics.median(b - a for a, b in itertools.pairwise(model.times)), "ms")
+    report("the replica's CPU for it", 1000 * (metric("process_cpu_seconds_total") - cpu) / STEPS, "ms")
 
+
+def idle_cpu():
+    before = metric("process_cpu_seconds_total")
+    time.sleep(10)
+    return 100 * (metric("process_cpu_seconds_total") - before)
+
+
+def live_runs(model):
+    report("the replica's CPU with no Run", idle_cpu(), "ms/s")
     memory, cpu, model.times = metric("process_resident_memory_bytes"), metric("process_cpu_seconds_total"), []
     apply(A, *(manifest("Run", f"live-{n}", task="sleep 600") for n in range(LIVE)))
     eventually(lambda: len(model.times) == LIVE, 240)
-    started = metric("process_cpu_seconds_total")
-    time.sleep(10)
-    idle = (metric("process_cpu_seconds_total") - started) / 10
-    growth = (metric("process_resident_memory_bytes") - memory) / LIVE
-    print(f"the replica: {memory / 1e6:.0f} MB, and {growth / 1e6:.2f} MB a live Run")
-    print(f"CPU: {(started - cpu) / LIVE * 1000:.0f} ms to start a Run; {idle * 1000:.1f} ms/s with {LIVE} waiting")
+    report("to start one", 1000 * (metric("process_cpu_seconds_total") - cpu) / LIVE, "ms")
+    report(f"with {LIVE} that wait for a command", idle_cpu(), "ms/s")
+    report("its memory with no Run", memory / 1e6, "MB")
+    report("more for each live Run", (metric("process_resident_memory_bytes") - memory) / LIVE / 1e6, "MB")
+    kubectl("delete", "runs", "--all", "-n", A)
+
+
+def queued_runs(model):
+    runs = yaml.safe_dump_all(manifest("Run", f"queued-{n}", script=["sleep 600"]) for n in range(QUEUED))
+    timed(f"kubectl create of {QUEUED:,} Runs", lambda: kubectl("create", "-n", B, "-f", "-", text=runs))
+    timed("until the last says Queued", lambda: when(B, f"queued-{QUEUED - 1}", reason="Queued"))
+    report("the replica's CPU while they wait", idle_cpu(), "ms/s")
+    starts(model, "another tenant's meanwhile", 3)
+
+
+def measure(model):
+    starts(model, "from the pool", 7)
+    starts(model, "with a new pod", 3, sandbox={"memory": "1Gi"})
+    for part in (through_kubectl, live_runs, queued_runs):
+        part(model)
 
 
 def main():
@@ -76,7 +108,7 @@ def main():
             platform.ready()
             measure(model)
         finally:
-            helm("uninstall", RELEASE, "-n", HOME)
+            clear_away()
 
 
 if __name__ == "__main__":
