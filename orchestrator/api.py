@@ -11,11 +11,11 @@ from typing import cast, get_args
 
 from orchestrator.controller.results import PATCH
 from orchestrator.desk.desk import Desk
-from orchestrator.desk.launch import Here, all_ends, launcher
+from orchestrator.desk.launch import Driver, Here, all_ends, launcher
 from orchestrator.errors import InvalidInput, NotFound, Phase, Stop
 from orchestrator.locations import home, whoami
 from orchestrator.record.events import Entry
-from orchestrator.record.status import Status
+from orchestrator.record.status import Status, StoredRun
 from orchestrator.sandbox.backend import BackendName
 from orchestrator.spec.base import Manifest
 from orchestrator.spec.catalog import Catalog
@@ -70,7 +70,9 @@ def manifests(given: Given, name: str) -> list[Sourced[Manifest]]:
             return [Sourced(validate(Document("manifest", dict(given), {(): 1}), Path()), "the manifest")]
         case dict():
             return [from_options(Run, name, given, "the spec")]
-    return load(Path(given))
+        case str() | os.PathLike() if os.path.exists(given):
+            return load(Path(given))
+    raise InvalidInput(f"{given!r:.100} is no file, manifest or spec; a task is given as {{'task': TEXT}}")
 
 
 async def run_all(
@@ -92,6 +94,8 @@ async def run_all(
     catalog = Catalog(entry for one in given for entry in manifests(one, name))
     if not (runs := catalog.own(Run)):
         raise InvalidInput("there is no Run to run")
+    if parallel < 1:
+        raise InvalidInput("parallel must be at least 1")
     cap = ceiling or os.environ.get("ORCHESTRATOR_CEILING")
     if (chosen := backend or os.environ.get("ORCHESTRATOR_BACKEND") or "auto") not in get_args(BackendName):
         raise InvalidInput(f"there is no backend {chosen!r}; choose from {', '.join(get_args(BackendName))}")
@@ -108,16 +112,23 @@ async def run_all(
     )
     if isinstance(starter, Here):
         starter.owns_process = False
-    launch = await asyncio.to_thread(starter.launch, runs)
-    async with launch([harmless(on_event)] if on_event else []) as (driver, ends):
-        ending = asyncio.ensure_future(all_ends(ends))
-        try:
-            return [Result(end.name, end.status) for end in await asyncio.shield(ending)]
-        except asyncio.CancelledError:
-            driver.stop_all(Stop("Cancelled", "cancelled by the program that started it"))
-            with contextlib.suppress(Stop):
-                await ending
-            raise
+    drivers: asyncio.Future[Driver] = asyncio.Future()
+
+    async def see_through() -> list[StoredRun]:
+        launch = await asyncio.to_thread(starter.launch, runs)
+        async with launch([harmless(on_event)] if on_event else []) as (driver, ends):
+            drivers.set_result(driver)
+            return await all_ends(ends)
+
+    ending = asyncio.create_task(see_through())
+    try:
+        return [Result(end.name, end.status) for end in await asyncio.shield(ending)]
+    except asyncio.CancelledError:
+        stop = Stop("Cancelled", "cancelled by the program that started it")
+        drivers.add_done_callback(lambda found: found.result().stop_all(stop))
+        with contextlib.suppress(Stop):
+            await ending
+        raise
 
 
 def harmless(listener: Callable[[Entry], None]) -> Callable[[Entry], None]:
@@ -144,6 +155,9 @@ def run(
     on_event: Callable[[Entry], None] | None = None,
 ) -> Result:
     """Runs one Run to its end. Inside an event loop, as in a notebook, await `run_all` instead."""
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise InvalidInput("inside an event loop, use `await orchestrator.run_all(...)`")
     entries = [entry for one in given for entry in manifests(one, name)]
     if (count := sum(isinstance(entry.manifest, Run) for entry in entries)) != 1:
         raise InvalidInput(f"run takes one Run, and was given {count}; see run_all")

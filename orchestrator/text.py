@@ -1,4 +1,4 @@
-"""Keeps untrusted text from acting on a terminal."""
+"""Makes untrusted text short, and keeps it from acting on a terminal."""
 
 import re
 
@@ -15,3 +15,20 @@ def inert(text: str) -> str:
 def one_line(text: str, width: int = 200) -> str:
     line = inert(text[: 2 * width].strip()).replace("\n", " ⏎ ").replace("\t", " ")
     return line if len(line) <= width and len(text) <= 2 * width else line[: width - 1] + "…"
+
+
+def spelled_out(command: str) -> str:
+    """In output, CR LF is just a line's end. In a command the CR is a character, and after a backslash it ends it."""
+    return command.replace("\r", "\\r")
+
+
+def excerpt(text: str, size: int) -> str:
+    if len(text) <= size:
+        return text
+    return (
+        f"{text[: size // 3]}\n[… {len(text) - size:,} characters left out …]\n{text[len(text) - size + size // 3 :]}"
+    )
+
+
+def listing(paths: list[str], most: int = 10) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if len(paths) > most else "")

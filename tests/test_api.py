@@ -106,7 +106,12 @@ def test_no_route_answers_without_the_token_or_to_another_site(served):
     for token in (None, "wrong", served.token[:-1], served.token + "x"):
         with Client(served.url, token) as stranger:
             assert {route: stranger.request(*route).status_code for route in routes} == dict.fromkeys(routes, 401)
-    for headers in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
+    for headers in (
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Origin": "http://["},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
         assert {served.request(*route, headers=headers).status_code for route in [*routes, ("POST", "/login")]} == {403}
     assert served.status(run).get("finishedAt") is None
     assert stat.S_IMODE((home() / "server-token").stat().st_mode) == 0o600
@@ -117,6 +122,7 @@ def test_too_much_is_refused_before_it_is_read(served):
     assert [served.announce(path, 2**40) for path in ("/v1/uploads", "/v1/runs", "/login")] == [413] * 3
     assert served.announce("/v1/runs/a/approvals/1", 10**6) == 413
     assert served.post("/v1/uploads", content=iter([b"no length"])).status_code == 411
+    assert "200,000 values" in served.post("/v1/runs", json=[{}] * 300_000).json()["error"]
     assert "nested more than" in served.post("/v1/runs", json=json.loads("[" * 100 + "]" * 100)).json()["error"]
 
 
@@ -185,7 +191,7 @@ def test_a_killed_server_goes_on_with_its_runs_and_a_stopped_one_keeps_their_wor
     served.when(run, approvalsPending=[1])
     served.process.kill()
     served.process.wait()
-    assert "no server of yours" in served.cli("list", code=2).err
+    assert "no token for" in served.cli("list", code=2).err
     served.start()
     served.when(run, approvalsPending=[2])
     served.post(f"/v1/runs/{run}/approvals/2", json={"approved": True})

@@ -83,3 +83,8 @@ def test_a_prompt_on_a_terminal(project):
 def test_a_question_from_the_background_stops_no_clock(project):
     run = project.script("echo 'touch b' > s; sh s & sleep 0.3", "sleep 600", policy=ASK, limits={"time": "3s"})
     assert run.end == "Stopped TimeLimit"
+
+
+def test_a_carriage_return_cannot_make_two_commands_look_like_one(served):
+    run = served.submit(script=["echo a \\\r\ntac /dev/null"], policy="asks")
+    assert "echo a \\\\r\ntac" in served.when(run, approvalsPending=[1])["message"]

@@ -1,3 +1,4 @@
+import gzip
 import io
 import subprocess
 import tarfile
@@ -174,3 +175,10 @@ def test_the_archive_of_a_hidden_check_stays_out_of_the_inputs(project):
     check = {"command": "test -f answer", "hidden": True, "inputs": [{"archive": "src/answers.tgz"}]}
     run = project.script("ls | wc -l", inputs=[{"from": "src"}], checks=[check])
     assert (run.end, run.outputs[0]) == ("Succeeded", "0\n")
+
+
+@pytest.mark.parametrize("length", [1024, 1100])
+def test_a_tar_file_that_is_cut_between_its_members_is_refused(project, length):
+    project.write("cut.tar", gzip.decompress(packed(a=b"a", b=b"b"))[:length])
+    run = project.script("true", inputs=[{"archive": "cut.tar"}])
+    assert (run.end, "not a readable tar" in run.status.message) == ("Error InvalidInput", True)

@@ -82,6 +82,13 @@ def test_limits_hold_across_runs_and_a_client_that_leaves_loses_no_work(project)
     )
 
 
+def test_a_hidden_check_is_refused_since_the_agent_would_read_it(project):
+    assert (
+        "no check can be hidden"
+        in project.cli("mcp", project.manifests(checks=[{"command": "false", "hidden": True}]), code=2).err
+    )
+
+
 async def submit_and_read(call):
     run = await call("submit_run", task="Double it.", files={"n": "21"}, outputs=["out"], checks=["test -s out"])
     return [

@@ -37,6 +37,8 @@ def test_a_task_from_a_file_and_a_listener_that_fails(project):
         result.output("b")
     with pytest.raises(orchestrator.InvalidInput, match="did you mean 'script'"):
         orchestrator.run({"scrpt": ["true"]})
+    with pytest.raises(orchestrator.InvalidInput, match="a task is given as"):
+        orchestrator.run("Do it. " * 100)
 
 
 def test_the_callers_temporary_files_are_left_alone(project):
@@ -72,7 +74,9 @@ def test_a_cancelled_call_keeps_the_work(project):
 def test_through_a_server(served, project):
     project.write("a", "here\n")
     result = orchestrator.run(
-        {"script": ["cp a b"], "inputs": [{"from": "a"}], "outputs": ["b"]}, server=served.url, token=served.token
+        {"script": ["cp a b"], "inputs": [{"from": project.folder / "a"}], "outputs": ["b"]},
+        server=served.url,
+        token=served.token,
     )
     assert (result.output("b").read_text(), result.folder) == ("here\n", project.folder / "results/task")
     served.when(run := served.submit(script=["echo a | tac"], policy="asks"), approvalsPending=[1])

@@ -1,19 +1,30 @@
+import asyncio
 import base64
 import json
 import os
 import sqlite3
+import tarfile
 import zipfile
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.controller import orphans, owners
+from orchestrator.controller.controller import LocalController
+from orchestrator.controller.plan import Planner
+from orchestrator.desk.local import LocalDesk
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record import audit
 from orchestrator.record import database as databases
 from orchestrator.record.bundle import verify_bundle
 from orchestrator.record.events import digest
+from orchestrator.record.status import Status, StoredRun
 from orchestrator.record.store import Store
+from orchestrator.spec.catalog import Catalog
+from orchestrator.spec.run import Run
 from tests.support.project import OPEN, manifest
 from tests.support.servers import call, finish, shell, status
 
@@ -183,3 +194,37 @@ def test_policy_replay_shows_what_a_new_policy_would_change(project, web):
         ("connection", f"127.0.0.1:{web.port}", "allow", "deny"),
     ]
     assert project.cli("policy", "replay", "job.yaml").out == "0 of 8 decisions would change.\n"
+
+
+def test_a_run_that_waited_long_for_its_turn_can_still_be_resumed(project, monkeypatch):
+    async def leave_one_waiting():
+        catalog = Catalog.of_files([project.manifests(script=["true"])])
+        async with LocalController(project.store, project.backend, 0) as controller:
+            controller.submit(Planner(catalog).plan(catalog.own(Run)[0]), project.folder)
+            await asyncio.sleep(0.05)
+
+    asyncio.run(leave_one_waiting())
+    monkeypatch.setattr(orphans, "datetime", SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(hours=2)))
+    owners.sweep(project.store)
+    assert project.outcome().end == "Pending Interrupted"
+
+
+def test_results_in_the_database_are_kept_by_digest_whatever_their_names(project):
+    def in_store(controller, _):
+        controller.keeps_results_in_store = True
+
+    deep = "/".join(["d" * 200] * 15)
+    lines = ["echo first > a; sleep 1", f"head -c 2M /dev/zero > a; touch empty; mkdir -p {deep}; echo deep > {deep}/b"]
+    run = project.script(*lines, outputs=["**"], limits={"checkpoint": "200ms"}, during=in_store)
+    with tarfile.open(fileobj=LocalDesk(project.store, "test").results(run.status.id)) as results:
+        sizes = [results.getmember(f"outputs/{name}").size for name in ("a", "empty", f"{deep}/b")]
+    kept = {digest for (digest,) in project.store.database.rows("SELECT digest FROM results")}
+    assert (run.status.results, sizes) == (None, [2**21, 0, 5])
+    assert kept < set(run.events("ResultsSaved")[-1].digests.values())
+
+
+def test_a_waiting_run_cannot_pass_for_another_by_its_name(project):
+    real = project.script("true").status.id
+    decoy = StoredRun(name=real, tenant="red", status=Status.new("f" * 16))
+    desk = LocalDesk(project.store, "test", lambda: [decoy])
+    assert [desk.find(name).status.id for name in (real, "f" * 16, "red/" + "f" * 16)] == [real, "f" * 16, "f" * 16]

@@ -166,7 +166,7 @@ def test_what_is_wrong_is_said_once(remote, web, monkeypatch):
 
 def test_the_token_of_ones_own_server_goes_nowhere_else(served, web):
     served.cli("list")
-    assert "no server of yours" in served.project.cli("list", "--server", web.url, code=2).err
+    assert "no token for" in served.project.cli("list", "--server", web.url, code=2).err
     assert web.seen == []
 
 

@@ -4,17 +4,10 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.record import events
+from orchestrator.text import excerpt
 
 KEPT_OUTPUT = 4000
 REPORTED_STEPS = 60
-
-
-def excerpt(text: str, size: int) -> str:
-    if len(text) <= size:
-        return text
-    return (
-        f"{text[: size // 3]}\n[… {len(text) - size:,} characters left out …]\n{text[len(text) - size + size // 3 :]}"
-    )
 
 
 @dataclass

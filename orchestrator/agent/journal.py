@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from orchestrator.agent.account import Account, excerpt
+from orchestrator.agent.account import Account
 from orchestrator.agent.routing import Router
 from orchestrator.errors import Stop
 from orchestrator.llm.chat import ContextFull
@@ -11,6 +11,7 @@ from orchestrator.llm.conversation import BYTES_PER_TOKEN, Conversation, Message
 from orchestrator.record.events import Condensed, Entry, ModelReplied, Prompted, ToolCall, ToolReturned
 from orchestrator.record.recorder import Recorder
 from orchestrator.spec.data import Json
+from orchestrator.text import excerpt
 from orchestrator.tools.recall import RecallArguments
 
 ASSUMED_WINDOW = 128_000

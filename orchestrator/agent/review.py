@@ -2,12 +2,13 @@
 
 import asyncio
 
-from orchestrator.agent.account import Account, excerpt
+from orchestrator.agent.account import Account
 from orchestrator.agent.work import Work
 from orchestrator.llm.chat import Chat
 from orchestrator.llm.verdict import Answer, ask_judge
 from orchestrator.record.redact import Secrets
 from orchestrator.sandbox.tree import Node
+from orchestrator.text import excerpt
 
 INSTRUCTIONS = """\
 You review the result of a task that an agent did in a sandbox. The user message is JSON: the task, the agent's \

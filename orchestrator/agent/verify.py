@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from orchestrator.agent.account import Account, excerpt
+from orchestrator.agent.account import Account
 from orchestrator.agent.checks import file_problem, json_problem, read_reward
 from orchestrator.agent.citations import citations_problem
 from orchestrator.agent.review import review
@@ -15,9 +15,9 @@ from orchestrator.errors import Stop
 from orchestrator.llm.chat import Chat
 from orchestrator.llm.verdict import JudgeUnavailable
 from orchestrator.record.events import CheckRan, Reviewed
-from orchestrator.sandbox.inputs import listing
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.run import Check, RunSpec
+from orchestrator.text import excerpt, listing
 from orchestrator.tools.bench import Bench
 from orchestrator.tools.documents import Documents
 from orchestrator.tools.shell import Shell

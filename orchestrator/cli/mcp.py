@@ -64,6 +64,8 @@ def mcp(
     runs = catalog.own(Run) or [task_run(task or GENERAL_TASK, input or [], options, "mcp")]
     if len(runs) > 1 or runs[0].manifest.spec.script or (catalog.own(Run) and (task or input or policy)):
         raise InvalidInput("give one Run that has a task, or --task, --input and --policy in its place")
+    if any(check.hidden for check in runs[0].manifest.spec.checks):
+        raise InvalidInput("an agent over MCP reads each Run's result and can try again, so no check can be hidden")
     template, allowance = runs[0], Allowance(max_runs)
     # The judge reads a submitted Run's result even where there was no task to hold the sandbox's against.
     for_submitted = (

@@ -127,7 +127,7 @@ class LocalController(Controller):
         return super().submit(plan, out, run_id, slot)
 
     def resume(self, run_id: str) -> asyncio.Task[Status]:
-        self.stored_handle(run_id)
+        read_secrets(self.stored_handle(run_id).plan())  # A Run that cannot go on here must stay free for others.
         self.owner.adopt(run_id)
         self.unswept.add(run_id)  # The next sweep makes sure that no sandbox is left, however far this comes.
         return super().resume(run_id)

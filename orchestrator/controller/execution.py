@@ -41,9 +41,10 @@ from orchestrator.record.recorder import Recorder
 from orchestrator.record.status import Status
 from orchestrator.record.uploads import Uploads
 from orchestrator.sandbox.backend import Backend, Image
-from orchestrator.sandbox.inputs import InputReader, listing
+from orchestrator.sandbox.inputs import InputReader
 from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.run import Input, SandboxSpec
+from orchestrator.text import listing
 from orchestrator.tools.bench import Bench
 from orchestrator.tools.documents import Documents
 from orchestrator.tools.files import EditFile, ReadFile, WriteFile

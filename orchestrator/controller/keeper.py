@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,7 @@ from orchestrator.controller.results import Results
 from orchestrator.errors import Stop
 from orchestrator.record.events import ResultsSaved
 from orchestrator.record.recorder import Recorder, patiently
+from orchestrator.record.store import in_batches
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.run import RunSpec
 from orchestrator.tools.bench import Bench
@@ -69,14 +71,22 @@ class Keeper:
             saved = await in_thread(lambda: results.draft(report, work, self.saved, 2 * self.spec.sandbox.disk))
             if self.in_store:
                 await in_thread(lambda: results.move_in(saved))
-                store, run_id = self.recorder.store, self.recorder.status.id
-                files = {name: self.folder / name for name in results.digests}
-                await patiently(lambda: store.put_results(run_id, self.recorder.epoch, files, keep=saved.digests))
-                await self.record(saved.model_copy(update={"folder": ""}))
+                await self.put_in_store(saved)
             else:
                 await self.record(saved)
                 await in_thread(lambda: results.move_in(saved))
             return results
+
+    async def put_in_store(self, saved: ResultsSaved) -> None:
+        """The new files, then the event, and only then away with the files that it no longer names."""
+        store, run_id = self.recorder.store, self.recorder.status.id
+        earlier = set(self.saved.digests.values() if self.saved else ())
+        new = {digest: self.folder / name for name, digest in saved.digests.items() if digest not in earlier}
+        for batch in in_batches(run_id, new):
+            await patiently(functools.partial(store.put_pieces, batch))
+            await asyncio.sleep(0)
+        await self.record(saved.model_copy(update={"folder": ""}))
+        await patiently(lambda: store.drop_results(run_id, self.recorder.epoch, earlier - set(saved.digests.values())))
 
     async def record(self, saved: ResultsSaved) -> None:
         if saved != self.saved:

@@ -8,7 +8,7 @@ from orchestrator.agent.account import Account
 from orchestrator.controller.results import Results
 from orchestrator.errors import Phase
 from orchestrator.record.audit import Signer
-from orchestrator.record.events import Interrupted, RunEnded, RunPinned
+from orchestrator.record.events import ApprovalRequested, Interrupted, RunEnded, RunPinned
 from orchestrator.record.past import Past
 from orchestrator.record.recorder import Recorder
 from orchestrator.record.redact import Secrets
@@ -38,11 +38,15 @@ async def settle(store: Store, run_id: str) -> str | None:
         recorder.emit(Interrupted())
         recorder.close()
         await recorder.commit(status=True)
-    # When the process died is not known. It was before it was missed, and within the Run's time of its last event.
-    limit = max((parse_duration(e.event.limits["time"]) for e in entries if isinstance(e.event, RunPinned)), default=0)
-    died_by = min(
-        entry.time + timedelta(seconds=0 if isinstance(entry.event, Interrupted) else limit) for entry in entries[-2:]
+    # When the process died is not known. It was before it was missed, and, unless the Run was waiting for its turn
+    # or for a person, within the Run's time of its last event.
+    pins, last = (
+        Past(entries).pins,
+        next(entry for entry in reversed(entries) if not isinstance(entry.event, Interrupted)),
     )
+    died_by = entries[-1].time if last is not entries[-1] else datetime.now(UTC)
+    if pins and not isinstance(last.event, ApprovalRequested):
+        died_by = min(died_by, last.time + timedelta(seconds=parse_duration(pins.limits["time"])))
     if datetime.now(UTC) < died_by + timedelta(seconds=ALONE_SECONDS):
         return None
     await end_orphan(Recorder(store, run_id, Secrets()), "the process that ran it was killed, and it was not resumed")

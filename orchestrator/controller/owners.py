@@ -29,12 +29,12 @@ def scratch_of(owner: Path) -> Path:
 
 
 @contextlib.contextmanager
-def taking_turns(home: Path) -> Iterator[Path]:
+def taking_turns(home: Path, waits: bool = True) -> Iterator[Path]:
     with writing_to(home):
         (folder := home / "owners").mkdir(exist_ok=True)
         lock = (home / "owners.lock").open("w")
     with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB * (not waits))
         yield folder
 
 
@@ -78,7 +78,7 @@ class Owner:
     def keep_only(self, run_ids: Collection[str]) -> None:
         """Now and then, or a server's file would grow for ever. A kill half way leaves ids too many, never too few."""
         if self.claimed > 2 * len(run_ids) + MAX_STALE:
-            with contextlib.suppress(Stop, OSError), taking_turns(self.home):
+            with contextlib.suppress(Stop, OSError), taking_turns(self.home, waits=False):
                 kept = "".join(f"{run_id}\n" for run_id in run_ids).encode()
                 if os.pwrite(self.file.fileno(), kept, 0) == len(kept):
                     self.file.seek(self.file.truncate(len(kept)))

@@ -13,9 +13,8 @@ from orchestrator.errors import InvalidInput
 from orchestrator.record.audit import file_digest
 from orchestrator.record.events import Change, ResultsSaved
 from orchestrator.sandbox.history import new_commits
-from orchestrator.sandbox.inputs import listing
 from orchestrator.sandbox.patch import fits_a_patch
-from orchestrator.text import inert
+from orchestrator.text import inert, listing
 
 REPORT, PATCH, DRAFTS = "report.md", "changes.patch", ".saving"
 FOLDERS = ("outputs", "large-files", "withheld", "commits")
@@ -136,7 +135,7 @@ class Results:
             "not saved, being larger than sandbox.disk": left_out,
             "not in the patch, as by-products": work.byproducts(),
             "not in the patch, since git refuses the name": [p for p in changed if not fits_a_patch(p)],
-            "saved as files and not in the patch, since the inputs have them too": withheld,
+            "saved as files and not in the patch, since the inputs are withheld there": withheld,
             "no output matches": [glob for glob in work.output_globs if not work.matching([glob])],
         }
         self.notes += [f"{what}: {listing(paths)}" for what, paths in about.items() if paths]

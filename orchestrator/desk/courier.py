@@ -53,7 +53,8 @@ class Courier:
                         self.finish(going.pop(entry.run_id))
                 if unheard and not lines:
                     await self.ask_after(unheard, going, selector)
-        except Stop as problem:
+        except Exception as error:  # A newer server may send what this version cannot read.
+            problem = error if isinstance(error, Stop) else Stop("ServerUnavailable", f"cannot follow: {error!r:.200}")
             for run_id in going:
                 how = f"the Run goes on, and `orchestrator resume {run_id} --server {self.desk.url}` follows it again"
                 self.ends[run_id].set_exception(Stop(problem.reason, f"{problem.message}; {how}"))
@@ -88,8 +89,8 @@ class Courier:
         async def settle(end: asyncio.Future[StoredRun]) -> None:
             try:
                 end.set_result(await asyncio.to_thread(fetch))
-            except Stop as problem:
-                end.set_exception(problem)
+            except Exception as error:
+                end.set_exception(error)
 
         self.tasks.add(asyncio.create_task(settle(self.ends[run.status.id])))
 

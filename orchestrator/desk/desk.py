@@ -13,6 +13,7 @@ from orchestrator.record.status import Rework, StoredRun
 from orchestrator.spec.data import Data
 
 WAIT_SECONDS = 5
+EVENTS_AT_ONCE = 2000  # in one reply of a server
 
 
 class Request(Data):

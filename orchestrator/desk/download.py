@@ -17,9 +17,12 @@ def download(desk: Desk, run: StoredRun, out: Path) -> Path:
     if not is_plain(name) or "/" in name or not run_id.isalnum():
         raise Stop("ResultsNotSaved", f"{name!r:.100} cannot be the name of a Run")
     with desk.results(run_id) as packed:
-        folder = out / (f"{name}-{run_id}" if (out / name).exists() else name)
+        folder = out / name
         try:
-            folder.mkdir(parents=True)
+            try:
+                folder.mkdir(parents=True)
+            except FileExistsError:
+                (folder := out / f"{name}-{run_id}").mkdir()
             with tarfile.open(fileobj=packed, mode="r:") as tar:
                 for member in tar:
                     if not (is_plain(member.name) and member.isreg() and (content := tar.extractfile(member))):

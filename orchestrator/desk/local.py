@@ -15,6 +15,7 @@ from orchestrator.record.events import ApprovalAnswered, ApprovalRequested, Resu
 from orchestrator.record.status import Rework, StoredRun
 from orchestrator.record.store import Store
 from orchestrator.spec.selectors import terms
+from orchestrator.text import one_line
 
 T = TypeVar("T")
 POLL_SECONDS, ANSWER_SECONDS = 0.05, 30
@@ -68,9 +69,12 @@ class LocalDesk(Desk):
         ]
 
     def find(self, reference: str, finished: bool = False) -> StoredRun:
-        for run in [] if finished else self.waiting():
-            if reference in (run.status.id, run.asked_name, f"{run.tenant}/{run.asked_name}", run.name, run.reference):
-                return run
+        """An id comes before any name, or a Run could be named to pass for another."""
+        tenant, _, name = reference.rpartition("/")
+        waiting = [] if finished or self.store.known([one_line(name)]) else self.waiting(tenant=tenant or None)
+        by_id = (run for run in waiting if run.status.id == name)
+        if found := next(by_id, None) or next((run for run in waiting if name in (run.name, run.asked_name)), None):
+            return found
         run = self.store.find(reference, finished)
         run.manifest = self.store.manifest(run.status.id)
         return run
@@ -141,7 +145,7 @@ class LocalDesk(Desk):
             file = Path(saved.folder, name).open("rb") if saved.folder else scratch()  # noqa: SIM115
             on_failure.enter_context(file)
             if not saved.folder:
-                file.writelines(self.store.result(run_id, name))
+                file.writelines(self.store.result(run_id, saved.digests[name]))
             if file_digest(rewound(file)) == saved.digests[name]:
                 on_failure.pop_all()
                 return rewound(file)

@@ -8,18 +8,19 @@ import os
 import ssl
 import tempfile
 import time
-from collections.abc import Collection, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Collection, Iterator
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 
-from orchestrator.desk.desk import Answer, Answered, Desk, Spent
+from orchestrator.desk.desk import EVENTS_AT_ONCE, Answer, Answered, Desk, Spent
 from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Phase, Stop, TooMuch
 from orchestrator.locations import home
 from orchestrator.record.status import Rework, StoredRun
 from orchestrator.spec.data import Json
 
+T = TypeVar("T")
 PAGE = 1000
 OUTAGE_SECONDS = 120  # for which a client that has reached its server waits for it to come back
 REFUSALS = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict, 429: TooMuch}
@@ -52,12 +53,15 @@ class RemoteDesk(Desk):
             address = httpx2.URL()
         if address.scheme not in ("http", "https") or not address.host or address.userinfo:
             raise InvalidInput("a server's URL looks like https://HOST or http://127.0.0.1:PORT, with no password")
-        is_near, self.url = is_loopback(address.host), str(address).rstrip("/")
+        is_near, self.url = is_loopback(address.host), str(address).rstrip("/").removesuffix("/v1")
         if address.scheme == "http" and not is_near and not os.environ.get("ORCHESTRATOR_PLAIN_HTTP"):
             raise InvalidInput(f"{self.url} would get the token in clear; use https, or set ORCHESTRATOR_PLAIN_HTTP=1")
         token = (token or os.environ.get("ORCHESTRATOR_TOKEN") or own_token(address) or "").strip()
-        if not (token.isascii() and token.isprintable() and token):
-            raise InvalidInput(f"no server of yours is at {self.url}; another's needs its token in ORCHESTRATOR_TOKEN")
+        if not token:
+            own = "; your own server needs none while it runs, at http://127.0.0.1:PORT" * is_near
+            raise InvalidInput(f"no token for {self.url}: set ORCHESTRATOR_TOKEN{own}")
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInput("a token is one line of ASCII text")
         self.client = httpx2.Client(
             base_url=f"{self.url}/v1",
             headers={"Authorization": f"Bearer {token}"},
@@ -92,22 +96,26 @@ class RemoteDesk(Desk):
             return Stop("ServerUnavailable", f"{self.url}: {message}")
         return REFUSALS.get(reply.status_code, InvalidInput)(message)
 
-    def get(self, path: str, **query: Any) -> httpx2.Response:
+    def patiently(self, ask: Callable[[], T]) -> T:
         give_up = time.monotonic() + OUTAGE_SECONDS * self.has_answered
         while True:
             try:
-                with self.exchange("GET", path, query) as reply:
-                    reply.read()
-                    return reply
+                return ask()
             except Stop as problem:
                 if problem.reason != "ServerUnavailable" or time.monotonic() >= give_up:
                     raise
             time.sleep(0.5)
 
-    def post(self, path: str, query: Json | None = None, **options: Any) -> Json:
-        with self.exchange("POST", path, query, **options) as reply:
+    def request(self, method: str, path: str, query: Json | None, **options: Any) -> httpx2.Response:
+        with self.exchange(method, path, query, **options) as reply:
             reply.read()
-            return self.decoded(reply)
+            return reply
+
+    def get(self, path: str, **query: Any) -> httpx2.Response:
+        return self.patiently(lambda: self.request("GET", path, query))
+
+    def post(self, path: str, query: Json | None = None, **options: Any) -> Json:
+        return self.decoded(self.request("POST", path, query, **options))
 
     def decoded(self, reply: httpx2.Response) -> Json:
         try:
@@ -146,7 +154,10 @@ class RemoteDesk(Desk):
         return StoredRun.model_validate(self.decoded(self.get(place(name), tenant=tenant, finished=finished)))
 
     def lines(self, run_id: str, after: int = 0, wait: float = 0) -> list[str]:
-        return self.get(f"{place(run_id)}/events", after=after, wait=wait).text.splitlines()
+        found = page = self.get(f"{place(run_id)}/events", after=after, wait=wait).text.splitlines()
+        while len(page) == EVENTS_AT_ONCE:
+            found = found + (page := self.get(f"{place(run_id)}/events", after=after + len(found)).text.splitlines())
+        return found
 
     def feed(self, after: int, run_id: str | None = None, selector: str = "", wait: float = 0) -> tuple[list[str], int]:
         reply = self.get("/events", after=after, run=run_id, selector=selector, wait=wait)
@@ -170,10 +181,10 @@ class RemoteDesk(Desk):
         return self.get("/key").text
 
     def results(self, run_id: str) -> IO[bytes]:
-        return self.download(f"{place(run_id)}/results")
+        return self.patiently(lambda: self.download(f"{place(run_id)}/results"))
 
     def bundle(self, run_id: str) -> IO[bytes]:
-        return self.download(f"{place(run_id)}/bundle")
+        return self.patiently(lambda: self.download(f"{place(run_id)}/bundle"))
 
 
 def place(run: str) -> str:

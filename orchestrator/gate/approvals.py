@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from orchestrator.record.events import ApprovalAnswered, ApprovalRequested
 from orchestrator.record.recorder import Recorder
 from orchestrator.spec.units import format_duration
+from orchestrator.text import spelled_out
 
 Pause = Callable[[float], AbstractAsyncContextManager[None]]
 MAX_UNANSWERED = 3  # in a row. Waiting costs a Run no time, so without this an unattended one could wait for days.
@@ -27,6 +28,7 @@ class Approvals:
         self, call_id: str, action: str, reason: str, topics: frozenset[str], holds_up: bool
     ) -> ApprovalAnswered:
         """`topics` are the rules that ask. An answer for the rest of the Run holds wherever just those ask again."""
+        action = spelled_out(action)
         async with self.one_at_a_time:
             if standing := self.standing.get(topics):
                 return standing

@@ -12,6 +12,7 @@ from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Stop
 from orchestrator.platform.crds import GROUP, collection
 from orchestrator.platform.reconciler import Reconciler, has_ended
 from orchestrator.platform.statuses import run_id_of
+from orchestrator.platform.tenancy import manifest_of
 from orchestrator.record.status import NAME_LABEL, Status, StoredRun
 from orchestrator.sandbox.kubernetes.api import ApiError, key_of
 from orchestrator.server.host import Caller, Right
@@ -21,6 +22,7 @@ from orchestrator.spec.load import Sourced
 from orchestrator.spec.run import Run
 
 TRUST_SECONDS = 10  # for which a token and the tenants that it may see are not asked after again
+MARK = f"{GROUP}/request"
 RIGHTS: dict[Right, Json] = {
     "submit": {"verb": "create"},
     "approve": {"verb": "create", "subresource": "approval"},
@@ -30,7 +32,9 @@ RIGHTS: dict[Right, Json] = {
 
 def unrecorded_run(item: Json) -> StoredRun:
     metadata = item["metadata"]
-    status = Status.model_validate({**Status.new(run_id_of(item)).dump(), **item.get("status", {})})
+    status = Status.model_validate(
+        item.get("status", {}) | Status.new(run_id_of(item)).dump(include={"id", "trace_id"})
+    )
     status.created_at = datetime.fromisoformat(metadata["creationTimestamp"])
     shown = {name: metadata[name] for name in ("name", "namespace", "labels") if name in metadata}
     manifest = {"apiVersion": item["apiVersion"], "kind": "Run", "metadata": shown, "spec": item["spec"]}
@@ -122,13 +126,23 @@ class Cluster:
         items = [as_object(entry.manifest, tenant) for entry in manifests]
         # First the caller's right to each, or a Model could be used to learn which Secrets there are.
         given = [await self.apply(caller, item, dryRun="All") for item in items if item["kind"] != "Run"]
-        plans = []
+        self.spare_waiting_runs(tenant, given)
+        plans, coming = [], [manifest_of(item["kind"], item, is_trusted=False) for item in given]
         for item in (item for item in items if item["kind"] == "Run"):
+            await asyncio.sleep(0)
             try:
-                plans.append(await self.reconciler.tenancy.plan(item, given))
+                plans.append(await self.reconciler.tenancy.plan(item, coming))
             except InvalidInput as error:
                 raise InvalidInput(f"the submitted Run {item['metadata']['name']}: {error}") from None
         return plans
+
+    def spare_waiting_runs(self, tenant: str, given: list[Json]) -> None:
+        """A Run is pinned only when it starts, and must not find that a later submission has changed its policy."""
+        if any(run.tenant == tenant and not run.status.phase.finished for run in self.unrecorded()):
+            for item in given:
+                if self.reconciler.others[item["kind"]].items.get(key_of(item), item)["spec"] != item["spec"]:
+                    name = f"{item['kind']} {item['metadata']['name']}"
+                    raise Conflict(f"Runs that wait may need the cluster's {name} as it is; rename yours, or wait")
 
     async def start(
         self, caller: Caller, tenant: str, manifests: list[Sourced[Manifest]], plans: list[Plan]
@@ -150,14 +164,20 @@ class Cluster:
 
     async def create(self, caller: Caller, item: Json) -> Json:
         """The same file can be run again and again, as it can on one machine."""
-        metadata, path = item["metadata"], collection("Run", item["metadata"]["namespace"])
-        with contextlib.suppress(Conflict):
-            return await self.write(caller, "POST", path, item)
+        metadata, path, mark = item["metadata"], collection("Run", item["metadata"]["namespace"]), secrets.token_hex(8)
+        metadata["annotations"] = {**metadata.get("annotations", {}), MARK: mark}
         renamed = {
-            "name": f"{metadata['name'][:56].rstrip('-.')}-{secrets.token_hex(3)}",
+            "name": f"{metadata['name'][:56].rstrip('-.')}-{mark[:6]}",
             "labels": {**metadata.get("labels", {}), NAME_LABEL: metadata["name"]},
         }
-        return await self.write(caller, "POST", path, item | {"metadata": metadata | renamed})
+        for attempt in (metadata, metadata | renamed):
+            with contextlib.suppress(Conflict):
+                return await self.write(caller, "POST", path, item | {"metadata": attempt})
+            # What has the name may be this very Run, from a request that went through and was sent again.
+            found = await self.api.attempt("GET", f"{path}/{attempt['name']}")
+            if found and found["metadata"].get("annotations", {}).get(MARK) == mark:
+                return found
+        raise Conflict(f"the name {renamed['name']} is taken; try again")
 
     async def cancel(self, caller: Caller, run: StoredRun) -> None:
         item = self.reconciler.runs.items.get(run.reference)

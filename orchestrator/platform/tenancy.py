@@ -124,7 +124,7 @@ class Tenancy:
                 except InvalidInput as error:
                     broken[kind, item["spec"].get("name") or item["metadata"]["name"]] = error.message
 
-    async def plan(self, item: Json, coming: Iterable[Json] = ()) -> Plan:
+    async def plan(self, item: Json, coming: Iterable[Sourced[Manifest]] = ()) -> Plan:
         """Raises NotFound while something that the Run names is missing. `coming` are objects about to be applied."""
         namespace = item["metadata"]["namespace"]
         tenant, ours, theirs = (
@@ -136,7 +136,7 @@ class Tenancy:
         operator = ClusterCatalog([], platform, ours, None)
         own = {(entry.manifest.kind, entry.manifest.name): entry for entry in self.objects_in(namespace, theirs)}
         for other in coming:
-            own[key := (other["kind"], other["metadata"]["name"])] = manifest_of(other["kind"], other, is_trusted=False)
+            own[key := (other.manifest.kind, other.manifest.name)] = other
             theirs.pop(key, None)
         catalog = ClusterCatalog(list(own.values()), platform, ours | theirs, tenant)
         ceiling = operator.policy(tenant.ceiling)

@@ -18,6 +18,7 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record.schema import MIGRATIONS
 
 REST_SECONDS = 1  # after a failed connection, since each attempt holds up all Runs of the process
+OUR_OWN_FAULTS = ("42", "54")  # PostgreSQL's classes for a bad statement, and for a value past its limits
 Row = tuple[Any, ...]
 
 
@@ -118,7 +119,11 @@ class Database:
             except driver.IntegrityError:
                 raise Taken from None
             except driver.Error as error:
-                if is_an_outage := self.is_shared and not isinstance(error, driver.DataError):
+                if (
+                    is_an_outage := self.is_shared
+                    and not isinstance(error, driver.DataError)
+                    and not (error.sqlstate or "").startswith(OUR_OWN_FAULTS)
+                ):
                     self.failed_at = time.monotonic()
                     self.close()
                 raise Unavailable(

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from orchestrator.errors import Phase
 from orchestrator.spec.data import Data, Decision, Json, sha256
+from orchestrator.text import spelled_out
 
 SCHEMA_VERSION = 1
 UNKNOWN_TOOL = "spec.tools"  # the "rule" that refuses a tool which the Run lacks
@@ -165,7 +166,7 @@ class CallDecided(Event):
     @property
     def summary(self) -> str:
         if self.tool in ("shell", "exec") and "command" in self.arguments:
-            return str(self.arguments["command"])
+            return spelled_out(str(self.arguments["command"]))
         if "path" in self.arguments and "/" not in self.tool:
             return f"{self.tool} {self.arguments['path']}"
         return f"{self.tool} {json.dumps(self.arguments, ensure_ascii=False)}"

@@ -76,7 +76,7 @@ class Reader:
         for theirs, *ids in (among("run_id", part) for part in in_parts(list(found))):
             for run_id, key, value in self.database.rows(f"SELECT run_id, key, value FROM labels WHERE {theirs}", *ids):
                 found[run_id].labels[key] = value
-            for run_id, entries in self.rework(theirs, *ids).items():
+            for run_id, entries in self.rework((theirs, *ids)).items():
                 found[run_id].rework = entries
         return list(found.values())
 
@@ -110,10 +110,10 @@ class Reader:
         rows = self._select(query, among("phase", ended), ("created >= ?", since), *labelled(selector))
         return list(map(Outcome._make, rows))
 
-    def rework(self, condition: str = "1 = 1", *values: object) -> dict[str, list[Rework]]:
+    def rework(self, *conditions: Condition) -> dict[str, list[Rework]]:
         found: dict[str, list[Rework]] = defaultdict(list)
-        query = f"SELECT run_id, entry FROM rework WHERE {condition} ORDER BY number"
-        for run_id, entry in self.database.rows(query, *values):
+        query = "SELECT run_id, entry FROM rework JOIN runs ON runs.id = run_id WHERE {where} ORDER BY rework.number"
+        for run_id, entry in self._select(query, *conditions):
             found[run_id].append(Rework.model_validate_json(entry))
         return found
 
@@ -125,9 +125,9 @@ class Reader:
         seal: str | None = self.database.value("SELECT seal FROM runs WHERE id = ?", run_id)
         return seal
 
-    def lines(self, run_id: str, after: int = 0) -> list[str]:
-        query = "SELECT line FROM events WHERE run_id = ? AND seq > ? ORDER BY seq"
-        return [line for (line,) in self.database.rows(query, run_id, after)]
+    def lines(self, run_id: str, after: int = 0, most: int = 2**31 - 1) -> list[str]:
+        query = "SELECT line FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+        return [line for (line,) in self.database.rows(query, run_id, after, most)]
 
     def entries(self, run_id: str, after: int = 0) -> list[Entry]:
         return [Entry.parse(line) for line in self.lines(run_id, after)]
@@ -145,10 +145,10 @@ class Reader:
         line = self.database.value("SELECT line FROM events WHERE run_id = ? AND seq = 1", run_id)
         return dict(json.loads(line)["data"]["manifest"])
 
-    def result(self, run_id: str, name: str) -> Iterator[bytes]:
-        query = "SELECT data FROM results WHERE run_id = ? AND name = ? AND piece = ?"
+    def result(self, run_id: str, digest: str) -> Iterator[bytes]:
+        query = "SELECT data FROM results WHERE run_id = ? AND digest = ? AND piece = ?"
         for piece in itertools.count():
-            yield (data := self.database.value(query, run_id, name, piece) or b"")
+            yield (data := self.database.value(query, run_id, digest, piece) or b"")
             if len(data) < PIECE:
                 return
 

@@ -33,7 +33,7 @@ MIGRATIONS = [
 
     -- The result files of Runs on a cluster, and the archives that were sent to a server, in pieces.
     CREATE TABLE results (
-        run_id TEXT, name TEXT, piece INTEGER, data BYTEA NOT NULL, PRIMARY KEY (run_id, name, piece)
+        run_id TEXT, digest TEXT, piece INTEGER, data BYTEA NOT NULL, PRIMARY KEY (run_id, digest, piece)
     );
     CREATE TABLE uploads (
         id TEXT PRIMARY KEY, namespace TEXT NOT NULL, size BIGINT NOT NULL, used DOUBLE PRECISION NOT NULL

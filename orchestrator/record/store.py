@@ -1,5 +1,6 @@
 """Writes to the record's database, and what controllers share through it."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import HandedOver
+from orchestrator.record.database import Row
 from orchestrator.record.events import Entry
 from orchestrator.record.reader import PIECE, Reader
 from orchestrator.record.status import Rework, Status
@@ -16,6 +18,21 @@ from orchestrator.text import inert
 
 if TYPE_CHECKING:
     from orchestrator.spec.base import Metadata
+
+MAX_LABEL = 317  # Kubernetes' longest key. PostgreSQL's indexes take little more.
+
+
+def in_batches(run_id: str, files: dict[str, Path]) -> Iterator[list[Row]]:
+    """Rows for `put_pieces`, from files by their digests, in amounts that hold up nothing else for long."""
+    batch, size = list[Row](), 0
+    for digest, path in files.items():
+        with path.open("rb") as file:
+            for piece, data in enumerate(iter(functools.partial(file.read, PIECE), b"")):
+                batch.append((run_id, digest, piece, data))
+                if (size := size + len(data) + 4096) >= PIECE:
+                    yield batch
+                    batch, size = [], 0
+    yield batch
 
 
 def summary(status: Status) -> Json:
@@ -40,7 +57,9 @@ class Store(Reader):
             self.database.change(
                 f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values()
             )
-            self.database.insert("labels", [(status.id, inert(k), inert(v)) for k, v in metadata.labels.items()])
+            self.database.insert(
+                "labels", [(status.id, inert(k)[:MAX_LABEL], inert(v)[:MAX_LABEL]) for k, v in metadata.labels.items()]
+            )
             self._insert([first])
 
     def _insert(self, entries: Sequence[Entry]) -> None:
@@ -65,16 +84,18 @@ class Store(Reader):
     def append(self, run_id: str, epoch: int, entries: Sequence[Entry], status: Status | None, columns: Json) -> None:
         with self._fenced(run_id, epoch, {**(summary(status) if status else {}), **columns}, alone=True):
             self._insert(entries)
+            if "seal" in columns:
+                self.database.change("DELETE FROM inbox WHERE run_id = ?", run_id)
 
-    def put_results(self, run_id: str, epoch: int, files: dict[str, Path], keep: Collection[str]) -> None:
+    def put_pieces(self, pieces: Sequence[Row]) -> None:
+        """Result files are kept by their digests, so whoever writes one, and however often, spoils no other."""
+        with self.database.transaction():
+            self.database.insert("results", pieces)
+
+    def drop_results(self, run_id: str, epoch: int, digests: Collection[str]) -> None:
         with self._fenced(run_id, epoch, {}, alone=False):
-            for (name,) in self.database.rows("SELECT name FROM results WHERE run_id = ? AND piece = 0", run_id):
-                if name in files or name not in keep:
-                    self.database.change("DELETE FROM results WHERE run_id = ? AND name = ?", run_id, name)
-            for name, path in files.items():
-                with path.open("rb") as file:
-                    for piece in range(max(-(-path.stat().st_size // PIECE), 1)):
-                        self.database.insert("results", [(run_id, name, piece, file.read(PIECE))])
+            for digest in digests:
+                self.database.change("DELETE FROM results WHERE run_id = ? AND digest = ?", run_id, digest)
 
     def handle(self, run_id: str) -> str | None:
         handle: str | None = self.database.value("SELECT handle FROM runs WHERE id = ?", run_id)

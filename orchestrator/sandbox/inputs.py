@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from orchestrator.errors import InvalidInput
 from orchestrator.sandbox.git import git
@@ -23,9 +23,21 @@ from orchestrator.sandbox.tree import MAX_ENTRIES, Node, Tree, is_plain
 from orchestrator.spec.run import GitSource, Input
 from orchestrator.spec.units import format_size
 from orchestrator.supervisor.protocol import CHUNK
+from orchestrator.text import listing
 
 PathTest = Callable[[str], bool]
 BAD_ARCHIVE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError)
+
+
+class WholeMember(tarfile.TarInfo):
+    """tarfile takes a header that is cut off or damaged for the archive's end, and the rest would be lost unnoticed."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            raise error if type(error).__name__ == "EOFHeaderError" else tarfile.ReadError(error) from None
 
 
 class InputReader:
@@ -143,7 +155,7 @@ class InputReader:
     def read_archive(self, archive: str, to: str) -> None:
         if not tarfile.is_tarfile(archive):
             return self.read_zip(archive, to)
-        with tarfile.open(archive) as tar:
+        with tarfile.open(archive, tarinfo=WholeMember) as tar:
             for entry in tar:
                 if not (path := self.member(archive, to, entry.name)):
                     continue
@@ -193,7 +205,3 @@ def at_most(size: int, file: IO[bytes]) -> Iterator[bytes]:
 
 def join(folder: str, name: str) -> str:
     return posixpath.normpath(posixpath.join(folder, name))
-
-
-def listing(paths: list[str], most: int = 10) -> str:
-    return ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if len(paths) > most else "")

@@ -1,6 +1,6 @@
 """The HTTP API's routes about Runs that exist."""
 
-import asyncio
+import functools
 import os
 import posixpath
 import warnings
@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 from pydantic import Field
 
-from orchestrator.desk.desk import Answer, Answered, Spent
+from orchestrator.desk.desk import EVENTS_AT_ONCE, Answer, Answered, Spent
 from orchestrator.errors import EXIT_CODES, Phase
 from orchestrator.evaluate.figures import Figures, grouped
 from orchestrator.record.status import Rework, StoredRun
@@ -80,8 +80,9 @@ async def read_run(run: NamedRun) -> StoredRun:
 
 @router.get("/runs/{run}/events", response_class=Lines)
 async def follow_run(visit: Visiting, run: NamedRun, after: After = 0, wait: Wait = 0) -> Lines:
-    """The events whose `seq` is above `after`, one a line, exactly as they are signed. The last is `RunEnded`."""
-    return Lines(await visit.changes.news(lambda: visit.desk.lines(run.status.id, after), bool, run.status.id, wait))
+    """Up to 2,000 events whose `seq` is above `after`, one a line, exactly as signed. The last is `RunEnded`."""
+    read = functools.partial(visit.store.lines, run.status.id, after, EVENTS_AT_ONCE)
+    return Lines(await visit.changes.news(read, bool, run.status.id, wait))
 
 
 @router.get("/events", response_class=Lines)
@@ -94,7 +95,7 @@ async def follow_all(
     wait: Wait = 0,
 ) -> Lines:
     """Up to 500 events after a cursor. The header `Orchestrator-Cursor` holds the next request's `after`."""
-    run_id = (await asyncio.to_thread(visit.desk.find, run)).status.id if run else None
+    run_id = (await run_in_threadpool(visit.desk.find, run)).status.id if run else None
     store = visit.store if tenant is None else visit.store.within([tenant])
     lines, cursor = await visit.changes.news(
         lambda: store.feed(after, run_id, selector), lambda found: found[0], run_id, wait
@@ -105,7 +106,7 @@ async def follow_all(
 @router.post("/runs/{run}/cancel", status_code=202)
 async def cancel_run(visit: Visiting, run: NamedRun) -> StoredRun:
     """The Run stops and keeps its work. Follow it to see its end."""
-    await visit.host.cancel(visit.caller, await asyncio.to_thread(visit.desk.unfinished, run.status.id))
+    await visit.host.cancel(visit.caller, await run_in_threadpool(visit.desk.unfinished, run.status.id))
     return run
 
 
@@ -119,7 +120,7 @@ async def answer_approval(visit: Visiting, run: NamedRun, approval: int, answer:
 @router.post("/runs/{run}/rework")
 async def record_rework(visit: Visiting, run: NamedRun, spent: Spent) -> Rework:
     await visit.require("rework", run.tenant)
-    return await asyncio.to_thread(visit.desk.add_rework, run.status.id, spent)
+    return await run_in_threadpool(visit.desk.add_rework, run.status.id, spent)
 
 
 @router.get("/runs/{run}/results", response_class=Download)

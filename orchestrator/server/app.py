@@ -37,7 +37,9 @@ log = logging.getLogger(__name__)
 async def on_error(request: Request, error: Exception) -> Response:
     match error:
         case RequestValidationError():
-            status, message = 400, explain(error.errors()[0])[1]
+            status, message = 400, explain(first := error.errors()[0])[1]
+            if first["loc"] == ("body",):
+                message = "the body must be a JSON object, sent with `Content-Type: application/json`"
         case HTTPException():
             status, message = error.status_code, error.detail
         case Stop():
@@ -101,7 +103,7 @@ def listen(address: str, port: int) -> socket.socket:
     try:
         return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        raise InvalidInput(f"cannot listen on {address} at port {port}: {error}; see --port") from None
+        raise InvalidInput(f"cannot listen on {address} at port {port}: {error}; see --host and --port") from None
 
 
 class Server(uvicorn.Server):

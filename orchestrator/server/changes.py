@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
+from fastapi.concurrency import run_in_threadpool
+
 from orchestrator.errors import Stop
 from orchestrator.record.store import Store
 
@@ -23,18 +25,18 @@ class Changes:
 
     async def news(self, read: Callable[[], T], is_news: Callable[[T], object], run_id: str | None, wait: float) -> T:
         """Reads again whenever that Run, or any, has new events, for at most `wait` seconds."""
-        if is_news(found := await asyncio.to_thread(read)) or not wait:
+        if is_news(found := await run_in_threadpool(read)) or not wait:
             return found
         self.waiting[run_id].add(changed := asyncio.Event())
         changed.set()  # Something may have come since that first reading.
         try:
             if not self.polling or self.polling.done():
-                self.polling = asyncio.create_task(self.poll(await asyncio.to_thread(self.store.last_cursor)))
+                self.polling = asyncio.create_task(self.poll(await run_in_threadpool(self.store.last_cursor)))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     while not is_news(found) and not self.is_closed and await changed.wait():
                         changed.clear()
-                        found = await asyncio.to_thread(read)
+                        found = await run_in_threadpool(read)
             return found
         finally:
             self.waiting[run_id].remove(changed)
@@ -45,7 +47,7 @@ class Changes:
         while self.waiting:
             await asyncio.sleep(POLL_SECONDS)
             with contextlib.suppress(Stop):
-                if changed := await asyncio.to_thread(self.store.changed, cursor):
+                if changed := await run_in_threadpool(self.store.changed, cursor):
                     cursor = max(changed.values())
                     self.wake(None, *changed)
 

@@ -1,7 +1,7 @@
 """Stands before every route: who calls, from which site, and with how much. No body is read until all that is known."""
 
 from collections.abc import Awaitable, Callable
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -34,7 +34,7 @@ def is_from_another_site(request: Request) -> bool:
     if site := request.headers.get("Sec-Fetch-Site"):
         is_a_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
         return site not in ("same-origin", "none") and not (is_a_link and not request.url.path.startswith("/v1/"))
-    return "Origin" in request.headers and urlsplit(request.headers["Origin"]).netloc != request.headers.get("Host")
+    return "Origin" in request.headers and request.headers["Origin"].partition("://")[2] != request.headers.get("Host")
 
 
 class Guard:

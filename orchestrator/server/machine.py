@@ -10,6 +10,8 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastapi.concurrency import run_in_threadpool
+
 from orchestrator.controller.controller import LocalController
 from orchestrator.controller.models import load_clients
 from orchestrator.controller.owners import sweep
@@ -90,17 +92,22 @@ class Machine(Keyholder):
         def placed(run: Run) -> Run:
             return run.changed(metadata=run.metadata.changed(namespace=tenant)) if tenant else run
 
-        return await asyncio.to_thread(plan_all)
+        return await run_in_threadpool(plan_all)
 
     async def start(
         self, caller: Caller, tenant: str, manifests: list[Sourced[Manifest]], plans: list[Plan]
     ) -> list[StoredRun]:
         if len(self.controller.executions) + len(plans) > MAX_UNFINISHED:
             raise TooMuch(f"the server holds at most {MAX_UNFINISHED:,} unfinished Runs")
-        started = []
-        for plan in plans:
-            self.controller.submit(plan, self.out, run_id := secrets.token_hex(6))
-            started.append(plan.stored(self.controller.executions[run_id].recorder.status))
+        started: list[StoredRun] = []
+        try:
+            for plan in plans:
+                self.controller.submit(plan, self.out, run_id := secrets.token_hex(6))
+                started.append(plan.stored(self.controller.executions[run_id].recorder.status))
+        except Stop:
+            for run in started:
+                self.controller.deliver(run.status.id, {"cancel": "the rest of its submission could not be stored"})
+            raise
         return started
 
     async def cancel(self, caller: Caller, run: StoredRun) -> None:

@@ -1,10 +1,11 @@
 """The HTTP API's routes that take Runs and their inputs in."""
 
-import asyncio
 import itertools
+import re
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from pydantic_core import from_json
 
@@ -17,11 +18,12 @@ from orchestrator.server.api import Runs
 from orchestrator.server.visit import Tenant, Visit, Visiting
 from orchestrator.spec.base import Manifest
 from orchestrator.spec.data import Data, Json
-from orchestrator.spec.documents import MAX_DEPTH, Document, height, parse_documents
+from orchestrator.spec.documents import MAX_DEPTH, MAX_VALUES, Document, height, parse_documents
 from orchestrator.spec.load import Sourced, validate
 from orchestrator.spec.run import Run
 
 MAX_MANIFEST_BYTES, MAX_MANIFESTS = 32 * 2**20, 1000
+JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 router = APIRouter(prefix="/v1")
 
 
@@ -42,6 +44,9 @@ class Uploaded(Data):
 
 def read_manifests(body: bytes, content_type: str) -> list[Sourced[Manifest]]:
     if content_type.partition(";")[0].strip().lower() == "application/json":
+        bare = JSON_STRING.sub(b"", body)
+        if sum(map(bare.count, (b",", b"[", b"{"))) > MAX_VALUES:
+            raise InvalidInput(f"the body holds more than {MAX_VALUES:,} values")
         try:
             data = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
         except ValueError as error:
@@ -63,7 +68,7 @@ def read_manifests(body: bytes, content_type: str) -> list[Sourced[Manifest]]:
 
 async def planned(visit: Visit, named: str | None) -> tuple[str, list[Sourced[Manifest]], list[Plan]]:
     body, kind = await visit.request.body(), visit.request.headers.get("Content-Type", "")
-    manifests = await asyncio.to_thread(read_manifests, body, kind)
+    manifests = await run_in_threadpool(read_manifests, body, kind)
     if (
         len(
             names := {name for entry in manifests if (name := entry.manifest.metadata.namespace)} | {named or ""} - {""}
@@ -83,7 +88,7 @@ async def check_runs(visit: Visiting, tenant: Tenant = None) -> Preview:
         Checked(name=plan.run.name, tenant=tenant, digest=plan.digest(), files=plan.files, disk=plan.spec.sandbox.disk)
         for plan in plans
     ]
-    cursor = await asyncio.to_thread(visit.store.last_cursor)
+    cursor = await run_in_threadpool(visit.store.last_cursor)
     return Preview(items=items, cursor=cursor, max_upload=visit.host.uploads.max_size)
 
 
@@ -92,7 +97,7 @@ async def submit_runs(visit: Visiting, tenant: Tenant = None) -> Runs:
     """Runs, with any Policies, Models, McpServers and Skills of their own. All start, or none."""
     tenant, manifests, plans = await planned(visit, tenant)
     for upload in {upload for plan in plans for upload in plan.uploads}:
-        await asyncio.to_thread(Uploads(visit.store.database, tenant).claim, upload)
+        await run_in_threadpool(Uploads(visit.store.database, tenant).claim, upload)
     return Runs(items=await visit.host.start(visit.caller, tenant, manifests, plans))
 
 
@@ -115,11 +120,11 @@ async def upload_input(visit: Visiting, tenant: Tenant = None) -> Uploaded:
     uploads, size = Uploads(visit.store.database, tenant), int(visit.request.headers.get("Content-Length", 0))
     if not size:
         raise InvalidInput("the body is empty; send a tar or zip file")
-    upload, numbers = await asyncio.to_thread(uploads.reserve, size, visit.host.uploads.quota), itertools.count()
+    upload, numbers = await run_in_threadpool(uploads.reserve, size, visit.host.uploads.quota), itertools.count()
     try:
         async for piece in in_pieces(visit.request.stream()):
-            await asyncio.to_thread(uploads.add, upload, next(numbers), piece)
+            await run_in_threadpool(uploads.add, upload, next(numbers), piece)
     except Exception:
-        await asyncio.to_thread(uploads.remove, upload)
+        await run_in_threadpool(uploads.remove, upload)
         raise
     return Uploaded(upload=upload, size=size)

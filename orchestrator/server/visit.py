@@ -1,9 +1,9 @@
 """What one request has to work with. Through it, a Run of a tenant that the caller may not see does not exist."""
 
-import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
 
 from orchestrator.desk.local import LocalDesk
 from orchestrator.errors import Denied
@@ -60,7 +60,7 @@ async def named_run(
     tenant: Tenant = None,
     finished: Annotated[bool, Query(description="Take a name as the latest finished Run.")] = False,
 ) -> StoredRun:
-    return await asyncio.to_thread(visit.desk.find, f"{tenant}/{run}" if tenant else run, finished)
+    return await run_in_threadpool(visit.desk.find, f"{tenant}/{run}" if tenant else run, finished)
 
 
 NamedRun = Annotated[StoredRun, Depends(named_run)]

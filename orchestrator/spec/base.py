@@ -125,7 +125,9 @@ Filled = Annotated[str, shaped(r"\s*[^\s\0][^\0]*", "text that is not empty and 
 Variable = Annotated[str, shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 Header = Annotated[str, shaped(r"[-\w.]+", "the name of an HTTP header")]
 HeaderValue = Annotated[str, shaped(r"[ -~]*", "one line of ASCII text")]
-HostPath = Annotated[Filled, AfterValidator(beside_manifest)]
+HostPath = Annotated[
+    Filled, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path), AfterValidator(beside_manifest)
+]
 WorkspacePath = Annotated[Filled, AfterValidator(inside_workspace)]
 Url = Annotated[str, AfterValidator(web_address)]
 AnyJson = Annotated[Json, BeforeValidator(typed)]

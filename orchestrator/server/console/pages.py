@@ -1,6 +1,5 @@
 """The console's pages."""
 
-import asyncio
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,10 +8,10 @@ from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, Response
 from markupsafe import Markup
 
-from orchestrator.agent.account import excerpt
 from orchestrator.desk import timeline
 from orchestrator.errors import InvalidInput, Phase
 from orchestrator.evaluate import compare
@@ -23,7 +22,7 @@ from orchestrator.record.status import Status, StoredRun
 from orchestrator.server.console.figures import Costs, duration, gauges
 from orchestrator.server.console.story import Story
 from orchestrator.server.visit import After, NamedRun, PageStart, Selector, Tenant, Visit, Visiting
-from orchestrator.text import inert, one_line
+from orchestrator.text import excerpt, inert, one_line
 
 RUNS_SHOWN, ROWS_SHOWN, LIVE_SECONDS = 50, 100, 10
 Paging = Annotated[int | None, Query(ge=1)]
@@ -111,9 +110,9 @@ async def one_run(
     run_id = run.status.id
     if after is not None:
         wait = LIVE_SECONDS if run.number else 1
-        await visit.changes.news(lambda: visit.desk.lines(run_id, after), bool, run_id, wait)
+        await visit.changes.news(lambda: visit.store.lines(run_id, after, 1), bool, run_id, wait)
     may_approve = not run.status.phase.finished and await visit.host.may(visit.caller, "approve", run.tenant)
-    return await asyncio.to_thread(run_page, visit, run_id, number, bool(only), may_approve)
+    return await run_in_threadpool(run_page, visit, run_id, number, bool(only), may_approve)
 
 
 def run_page(visit: Visit, run_id: str, number: int | None, only_attention: bool, may_approve: bool) -> Response:
@@ -155,9 +154,9 @@ async def approvals(visit: Visiting) -> Response:
         found = ((run, visit.store.latest(run.status.id, ApprovalRequested)) for run in waiting)
         return [(run, event) for run, event in found if event and event.approval in run.status.approvals_pending]
 
-    found = await asyncio.to_thread(asked)
+    found = await run_in_threadpool(asked)
     rights = {name: await visit.host.may(visit.caller, "approve", name) for name in {run.tenant for run, _ in found}}
-    return await asyncio.to_thread(page, visit, "approvals.html", asked=found, rights=rights)
+    return await run_in_threadpool(page, visit, "approvals.html", asked=found, rights=rights)
 
 
 @router.get("/compare")

@@ -8,15 +8,14 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import Field
 
-from orchestrator.agent.account import excerpt
 from orchestrator.desk.desk import Desk
 from orchestrator.desk.timeline import headline, totals
 from orchestrator.errors import NotFound
 from orchestrator.record.status import StoredRun
-from orchestrator.sandbox.inputs import listing
 from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced, checked
 from orchestrator.spec.run import Run, RunSpec
+from orchestrator.text import excerpt, listing
 from orchestrator.tools.tool import Arguments, BadCall, Result
 
 SHOWN_REPORT, SHOWN_FILE = 12_000, 48_000
