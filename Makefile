@@ -6,8 +6,7 @@ demo: install
 
 test:
 	@scripts/setup.sh test
-	.venv/bin/pytest -n 3 --dist worksteal -m "not platform"
-	[ -z "$$TEST_KUBECONFIG$$CI" ] || .venv/bin/pytest -m platform
+	.venv/bin/pytest -n 4 --dist loadgroup --durations 10
 
 install:
 	@scripts/setup.sh

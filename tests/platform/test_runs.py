@@ -24,7 +24,7 @@ from tests.support.platform import (
 )
 from tests.support.project import OPEN, ROOT, eventually, manifest
 
-pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.xdist_group("platform"), pytest.mark.timeout(900)]
 
 
 def test_apply_wait_and_read_the_result(platform):

@@ -11,7 +11,7 @@ from tests.support.platform import RELEASE, STRANGER, A, B, ended, token, when
 from tests.support.project import OPEN, eventually, manifest
 from tests.support.served import Client, tar
 
-pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.xdist_group("platform"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.support.platform import (
 )
 from tests.support.project import eventually, manifest
 
-pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.xdist_group("platform"), pytest.mark.timeout(900)]
 
 
 def test_an_old_crd_stops_the_controller_and_an_upgrade_mends_it(platform):
