@@ -12,10 +12,10 @@ OURS = (
     "OPENAI_BASE_URL={base_url} ORCHESTRATOR_HOME=%s orchestrator run --backend docker --model scripted --task '{task}'"
 )
 MEASURES = {
-    "--steps 50 --repeat 5": ["step_ms", "wall_s", "first_request_s", "peak_rss_mb"],
-    "--steps 250 --repeat 1": ["step_ms_from_200"],
-    "--steps 20 --runs 20 --repeat 3": ["steps_per_wall_s"],
-    "--workload coding --repeat 1": ["total_request_bytes", "side_request_bytes", "side_requests"],
+    "--steps 50 --repeat 3": ["step_ms", "wall_s", "first_request_s", "peak_rss_mb"],
+    "--steps 230 --repeat 1 --no-warm-up": ["step_ms_from_200"],
+    "--steps 20 --runs 20 --repeat 3 --no-warm-up": ["steps_per_wall_s"],
+    "--workload coding --repeat 1 --no-warm-up": ["total_request_bytes", "side_request_bytes", "side_requests"],
 }
 
 

@@ -181,8 +181,6 @@ class Task:
             end("killed")
             status = -signal.SIGKILL
         timer.cancel()
-        while "ended" in reply and processes.kill(is_own, self.worker.pid):  # One may have been forked meanwhile.
-            await asyncio.sleep(0.005)
         if status == -signal.SIGKILL:  # What was killed with it holds the pipe for a moment longer.
             await output.closing()
         self.observer.foreground = 0
