@@ -81,6 +81,7 @@ def dispatch(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # Start-up makes objects by the hundred thousand, and no garbage.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them reads every installed package.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = dispatch(sys.argv[1:])

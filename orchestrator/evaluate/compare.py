@@ -10,6 +10,7 @@ from typing import NamedTuple
 from orchestrator.record import events
 from orchestrator.spec.data import Json
 
+IGNORED = (events.ProcessesStarted, events.Prompted, events.Routed)  # frequent, and no part of a comparison
 Moves = list[tuple[str, str]]
 TIMES = re.compile(r"\b\d{1,9}\.\d{1,9} ?m?s\b|\b\d\d:\d\d(:\d\d(\.\d{1,9})?)?\b")
 

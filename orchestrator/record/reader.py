@@ -32,6 +32,11 @@ def labelled(selector: str) -> Iterator[Condition]:
         yield (f"{test})", key) if value is None else (f"{test} AND value = ?)", key, value)
 
 
+def kind_of(line: str) -> str:
+    """The line's own type comes before any of its data."""
+    return line[:300].partition('"type":"')[2].partition('"')[0]
+
+
 def in_parts(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
     """A statement takes only so many values."""
     return (run_ids[start : start + PAGE] for start in range(0, len(run_ids), PAGE))
@@ -129,8 +134,9 @@ class Reader:
         query = "SELECT line FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
         return [line for (line,) in self.database.rows(query, run_id, after, most)]
 
-    def entries(self, run_id: str, after: int = 0) -> list[Entry]:
-        return [Entry.parse(line) for line in self.lines(run_id, after)]
+    def entries(self, run_id: str, without: Collection[type[Event]] = ()) -> list[Entry]:
+        skipped = {kind.__name__ for kind in without}
+        return [Entry.parse(line) for line in self.lines(run_id) if kind_of(line) not in skipped]
 
     def latest(self, run_id: str, kind: type[E]) -> E | None:
         query = "SELECT seq, line FROM events WHERE run_id = ? AND seq < ? AND line LIKE ? ORDER BY seq DESC LIMIT 1"

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import logging
+import gc
 import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -31,7 +31,6 @@ from orchestrator.spec.load import KINDS, explain
 
 STATUSES: dict[type[Stop], int] = {NotFound: 404, Denied: 403, Conflict: 409, TooMuch: 429, InvalidInput: 400}
 EXPIRY_SECONDS = 60
-log = logging.getLogger(__name__)
 
 
 async def on_error(request: Request, error: Exception) -> Response:
@@ -138,6 +137,7 @@ async def open_doors(host: Host, home: Path, listener: socket.socket) -> AsyncIt
 
     changes, expiring = Changes(Store(home)), asyncio.create_task(expire_uploads())
     async with serving(application(host, changes), listener):
+        gc.freeze()  # or a page of many events would have the collector walk all that was imported
         try:
             yield
         finally:

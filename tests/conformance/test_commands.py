@@ -103,7 +103,7 @@ def test_a_time_out_ends_the_whole_tree_but_not_earlier_servers(each):
     run = each.script(
         "sleep 771 &",
         DAEMON.format(772) + "; sleep 773 & sleep 774",
-        "cat /proc/[0-9]*/cmdline | tr '\\0' ' ' | grep -ao 'sleep 77[0-9]' | sort -u",
+        "cat /proc/[0-9]*/cmdline | tr '\\0' ' ' | grep -ao 'sleep.77[0-9]' | sort -u",
         limits={"commandTime": "1500ms"},
     )
     assert "ended after 1.5s" in run.outputs[1]

@@ -166,7 +166,7 @@ def side_by_side(
     if len(run) != 2:
         raise InvalidInput("choose two Runs to compare")
     pair = sorted((visit.desk.find(reference) for reference in run), key=lambda found: found.number)
-    first, second = (visit.desk.entries(found.status.id) for found in pair)
+    first, second = (visit.store.entries(found.status.id, compare.IGNORED) for found in pair)
     steps = compare.steps(first, second)
     parting = next((index for index, step in enumerate(steps) if step.differs), None)
     pages = max(-(-len(steps) // RUNS_SHOWN), 1)
