@@ -25,7 +25,7 @@ from orchestrator.spec.load import Sourced, from_options, load, validate
 from orchestrator.spec.run import Run, RunSpec
 
 StrPath = str | os.PathLike[str]
-Given = StrPath | Manifest | RunSpec | Json
+Given = StrPath | Sourced[Manifest] | Manifest | RunSpec | Json
 """A file or folder of manifests, a manifest, or a Run's spec."""
 log = logging.getLogger("orchestrator")
 
@@ -62,6 +62,8 @@ class Result:
 
 def manifests(given: Given, name: str) -> list[Sourced[Manifest]]:
     match given:
+        case Sourced():
+            return [given]
         case Manifest():
             return [Sourced(given, f"the {given.kind} {given.name}")]
         case RunSpec():
@@ -162,8 +164,7 @@ def run(
     if (count := sum(isinstance(entry.manifest, Run) for entry in entries)) != 1:
         raise InvalidInput(f"run takes one Run, and was given {count}; see run_all")
     running = run_all(
-        *given,
-        name=name,
+        *entries,
         out=out,
         backend=backend,
         ceiling=ceiling,

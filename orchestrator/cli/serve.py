@@ -18,7 +18,6 @@ from orchestrator.record.otlp_settings import exporting
 from orchestrator.record.store import Store
 from orchestrator.sandbox.egress.upstream import authority
 from orchestrator.server.app import listen, open_doors
-from orchestrator.server.host import UploadLimits
 from orchestrator.server.machine import Machine, announcing, kept_token
 from orchestrator.spec.catalog import Catalog
 from orchestrator.spec.run import Run
@@ -79,7 +78,7 @@ async def serve_machine(
     listener = listen(host, port)
     port = listener.getsockname()[1]
     token = kept_token(home() / TOKEN_FILE, "ORCHESTRATOR_TOKEN")
-    machine = Machine(controller, token, whoami(), own, operator, UploadLimits())
+    machine = Machine(controller, token, whoami(), own, operator)
     with contextlib.ExitStack() as stack:
         if listener.getsockname()[0] in ("127.0.0.1", "0.0.0.0"):
             stack.enter_context(announcing(home(), port))

@@ -58,11 +58,11 @@ def stop_on_signals(driver: Driver, progress: Progress) -> None:
 def summarize(run: StoredRun, as_json: bool, with_report: bool) -> None:
     if as_json:
         return print_json(run.as_manifest)
-    if with_report and (status := run.status).phase is Phase.Succeeded:
+    status = run.status
+    if with_report and status.phase is Phase.Succeeded:
         lines = status.report.splitlines()
         more = ["[the report goes on]"] * (len(lines) > SHOWN_REPORT_LINES)
         say("\n".join(["", *lines[:SHOWN_REPORT_LINES], *more, ""]))
-    status = run.status
     say(f"{headline(run.name, status)}: {status.message}", PHASE_STYLES.get(status.phase))
     saved = f"; results in {os.path.relpath(status.results)}" if status.results else ""
     say(f"  {totals(status)}{saved}; more with `orchestrator show {status.id}`", "dim")

@@ -29,7 +29,8 @@ async def see_to(store: Store, run_ids: Collection[str]) -> bool:
 async def settle(store: Store, run_id: str) -> str | None:
     """Returns the Run's backend if the Run is over, and None if it can still be resumed."""
     entries = store.entries(run_id)
-    backend = next((entry.event.backend for entry in entries if isinstance(entry.event, RunPinned)), "")
+    pins = next((entry.event for entry in entries if isinstance(entry.event, RunPinned)), None)
+    backend = pins.backend if pins else ""
     if not entries or isinstance(entries[-1].event, RunEnded):
         return backend
     recorder = Recorder(store, run_id, Secrets())
@@ -40,10 +41,7 @@ async def settle(store: Store, run_id: str) -> str | None:
         await recorder.commit(status=True)
     # When the process died is not known. It was before it was missed, and, unless the Run was waiting for its turn
     # or for a person, within the Run's time of its last event.
-    pins, last = (
-        Past(entries).pins,
-        next(entry for entry in reversed(entries) if not isinstance(entry.event, Interrupted)),
-    )
+    last = next(entry for entry in reversed(entries) if not isinstance(entry.event, Interrupted))
     died_by = entries[-1].time if last is not entries[-1] else datetime.now(UTC)
     if pins and not isinstance(last.event, ApprovalRequested):
         died_by = min(died_by, last.time + timedelta(seconds=parse_duration(pins.limits["time"])))

@@ -63,12 +63,12 @@ class Results:
         self.write(REPORT, [inert(report).strip().encode() + b"\n"])
         changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
         kept = earlier.digests if earlier and (self.errors or not work) else {}
-        runs = (
-            self.executable + [name for name in earlier.executable if name not in self.digests]
-            if kept and earlier
-            else self.executable
+        carried = [
+            name for name in (earlier.executable if earlier else ()) if name in kept and name not in self.digests
+        ]
+        return ResultsSaved(
+            folder=str(self.target), changes=changes, digests=kept | self.digests, executable=self.executable + carried
         )
-        return ResultsSaved(folder=str(self.target), changes=changes, digests=kept | self.digests, executable=runs)
 
     def complete(self, saved: ResultsSaved) -> None:
         """The last saving on the record, if it or a later one was interrupted."""

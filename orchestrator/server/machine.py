@@ -60,22 +60,17 @@ class Keyholder:
 
 
 class Machine(Keyholder):
+    uploads = UploadLimits()
     sign_in_hint = (
         "`orchestrator serve` printed a link that signs you in. The token is in server-token, in its state folder."
     )
 
     def __init__(
-        self,
-        controller: LocalController,
-        token: str,
-        who: str,
-        own: Catalog,
-        operator: Catalog | None,
-        uploads: UploadLimits,
+        self, controller: LocalController, token: str, who: str, own: Catalog, operator: Catalog | None
     ) -> None:
         """`own` holds the manifests that the server was started with."""
         super().__init__(token, who)
-        self.controller, self.own, self.operator, self.uploads = controller, own, operator, uploads
+        self.controller, self.own, self.operator = controller, own, operator
         self.out = controller.store.folder / "results"
 
     async def may(self, caller: Caller, right: Right, tenant: str) -> bool:

@@ -69,12 +69,8 @@ def read_manifests(body: bytes, content_type: str) -> list[Sourced[Manifest]]:
 async def planned(visit: Visit, named: str | None) -> tuple[str, list[Sourced[Manifest]], list[Plan]]:
     body, kind = await visit.request.body(), visit.request.headers.get("Content-Type", "")
     manifests = await run_in_threadpool(read_manifests, body, kind)
-    if (
-        len(
-            names := {name for entry in manifests if (name := entry.manifest.metadata.namespace)} | {named or ""} - {""}
-        )
-        > 1
-    ):
+    names = {name for name in (named, *(entry.manifest.metadata.namespace for entry in manifests)) if name}
+    if len(names) > 1:
         raise InvalidInput(f"one submission goes to one tenant, not to {' and '.join(sorted(names))}")
     await visit.require("submit", tenant := visit.host.tenant_for(visit.caller, next(iter(names), None)))
     return tenant, manifests, await visit.host.plan(visit.caller, tenant, manifests)

@@ -1,9 +1,10 @@
 """The console's pages."""
 
+import sys
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -24,6 +25,7 @@ from orchestrator.server.console.story import Story
 from orchestrator.server.visit import After, NamedRun, PageStart, Selector, Tenant, Visit, Visiting
 from orchestrator.text import excerpt, inert, one_line
 
+T = TypeVar("T")
 RUNS_SHOWN, ROWS_SHOWN, LIVE_SECONDS = 50, 100, 10
 Paging = Annotated[int | None, Query(ge=1)]
 router = APIRouter()
@@ -72,6 +74,13 @@ def render(request: Request, name: str, status: int = 200, /, **values: Any) -> 
 
 def page(visit: Visit, name: str, /, **values: Any) -> Response:
     return render(visit.request, name, visit=visit, waiting=visit.store.count(Phase.AwaitingApproval), **values)
+
+
+def paged(items: list[T], size: int, number: int) -> tuple[list[T], tuple[int, int]]:
+    """The items on that page, or on the last, with its number and how many pages there are."""
+    pages = max(-(-len(items) // size), 1)
+    number = min(number, pages)
+    return items[(number - 1) * size : number * size], (number, pages)
 
 
 def error_page(request: Request, status: int, message: str) -> Response:
@@ -125,10 +134,10 @@ def run_page(visit: Visit, run_id: str, number: int | None, only_attention: bool
             run.status.apply(entry)
         is_live = not run.status.phase.finished
     attention = [row for row in story.rows if row.needs_attention]
-    rows = attention if only_attention else story.rows
-    pages = max(-(-len(rows) // ROWS_SHOWN), 1)
-    number = min(number or (pages if is_live else 1), pages)
-    rows = rows[(number - 1) * ROWS_SHOWN : number * ROWS_SHOWN]
+    # A live Run opens at its last page.
+    rows, paging = paged(
+        attention if only_attention else story.rows, ROWS_SHOWN, number or (sys.maxsize if is_live else 1)
+    )
     times = [time for row in rows for time in (row.at, *(edge for span in row.spans for edge in span[1:]))] or [0]
     return page(
         visit,
@@ -138,7 +147,7 @@ def run_page(visit: Visit, run_id: str, number: int | None, only_attention: bool
         rows=rows,
         attention=len(attention),
         only_attention=only_attention,
-        paging=(number, pages),
+        paging=paging,
         window=(max(min(times), 0), max(max(times) - max(min(times), 0), 0.001)),
         gauges=gauges(run.status, story.pinned, Past(entries).seconds) if story.pinned else [],
         hosts=list(timeline.hosts(entries)),
@@ -169,16 +178,15 @@ def side_by_side(
     first, second = (visit.store.entries(found.status.id, compare.IGNORED) for found in pair)
     steps = compare.steps(first, second)
     parting = next((index for index, step in enumerate(steps) if step.differs), None)
-    pages = max(-(-len(steps) // RUNS_SHOWN), 1)
-    number = min(number or (parting or 0) // RUNS_SHOWN + 1, pages)
+    shown, paging = paged(steps, RUNS_SHOWN, number or (parting or 0) // RUNS_SHOWN + 1)
     return page(
         visit,
         "compare.html",
         pair=pair,
         differing=compare.differing_pins(first, second),
         parting=None if parting is None else steps[parting].number,
-        steps=steps[(number - 1) * RUNS_SHOWN : number * RUNS_SHOWN],
-        paging=(number, pages),
+        steps=shown,
+        paging=paging,
     )
 
 
