@@ -11,22 +11,29 @@ import struct
 
 from .calls import PROCEED, Call
 from .notices import Notices
-from .processes import read
 from .seccomp import NUMBERS
 
 DNS_PORT = 53
 LOOPBACK = re.compile(r"(::ffff:)?127\..*|::1?|0\.0\.0\.0").fullmatch
+WITHOUT_PEER = re.compile(rb" *\d+: \w+:(\w+) \w+:0000 ").match
 
 
 class Connections:
     def __init__(self, notices: Notices) -> None:
         self.notices = notices
-        self.served: set[int] = set()  # loopback ports on which something in the sandbox has listened
+        self.opened: set[int] = set()  # ports that something in the sandbox has bound
+        self.served: set[int] = set()  # those whose first use is on the record
         self.unanswered: dict[int, str] = {}
         self.resolver = socket.socket(type=socket.SOCK_DGRAM)
         self.resolver.bind(("127.0.0.1", 0))
         self.resolver.setblocking(False)
         asyncio.get_running_loop().add_reader(self.resolver, self.refuse_lookup)
+
+    def on_bind(self, call: Call) -> None:
+        """The kernel's tables would miss a server that comes and goes between two looks at them."""
+        with contextlib.suppress(OSError, OverflowError, ValueError):
+            self.opened.add(internet_address(call.read(call.arguments[1], 24))[1])
+        call.answer(PROCEED)
 
     def on_attempt(self, call: Call) -> None:
         connecting = call.number == NUMBERS["connect"]
@@ -49,18 +56,22 @@ class Connections:
         return call.answer(errno.ENETUNREACH)
 
     def on_loopback(self, host: str, port: int) -> None:
-        if is_bound(port):
-            self.served.add(port)
-            self.unanswered.pop(port, None)
-            self.report("direct", host, port, allowed=True)
-        else:
-            self.unanswered[port] = host
+        if port not in self.opened and port not in self.unanswered:
+            self.opened |= bound_ports()
+        self.unanswered[port] = host
+        if port in self.opened:
+            self.conclude(port)
 
     def settle(self) -> None:
-        """Waiting for one's own server to come up is no attempt on the host's; a port that never answered may be."""
-        for port, host in self.unanswered.items():
-            self.report("direct", host, port)
-        self.unanswered.clear()
+        """Waiting for one's own server to come up is no attempt on the host's; a port that never opened may be."""
+        if self.unanswered:
+            self.opened |= bound_ports()
+        for port in list(self.unanswered):
+            self.conclude(port)
+
+    def conclude(self, port: int) -> None:
+        self.report("direct", self.unanswered.pop(port), port, allowed=port in self.opened)
+        self.served |= {port} & self.opened
 
     def divert_to_resolver(self, call: Call) -> bool:
         """Swaps the task's socket for one that leads here, to learn which name it wants."""
@@ -82,13 +93,13 @@ class Connections:
         self.notices.add({"kind": "connect", "via": via, "host": host, "port": port, "allowed": allowed}, urgent=False)
 
 
-def is_bound(port: int) -> bool:
-    listening = re.compile(rb"(?m)^ *\d+: \w+:%04X \w+:0000 " % port)
+def bound_ports() -> set[int]:
+    """For the ports of services, and those that the kernel has chosen."""
+    ports: set[int] = set()
     for table in ("tcp", "tcp6", "udp", "udp6"):
-        with contextlib.suppress(OSError):
-            if listening.search(read(f"/proc/net/{table}", 2**16)):
-                return True
-    return False
+        with contextlib.suppress(OSError), open(f"/proc/net/{table}", "rb") as rows:
+            ports.update(int(found[1], 16) for found in map(WITHOUT_PEER, rows) if found)
+    return ports
 
 
 def internet_address(raw: bytes) -> tuple[str, int]:

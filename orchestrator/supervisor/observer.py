@@ -61,6 +61,8 @@ class Observer:
                     call.answer(PROCEED)
                 elif call.number in (NUMBERS["execve"], NUMBERS["execveat"]):
                     self.on_exec(call)
+                elif call.number == NUMBERS["bind"]:
+                    self.connections.on_bind(call)
                 else:
                     self.connections.on_attempt(call)
 

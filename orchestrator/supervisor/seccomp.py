@@ -19,7 +19,7 @@ NUMBERS_BY_MACHINE = {  # x86_64, aarch64
     "setns": (308, 268), "mount": (165, 40), "umount2": (166, 39), "pivot_root": (155, 41), "chroot": (161, 51),
     "open_tree": (428, 428), "move_mount": (429, 429), "fsopen": (430, 430), "keyctl": (250, 219),
     "add_key": (248, 217), "request_key": (249, 218), "bpf": (321, 280), "perf_event_open": (298, 241),
-    "userfaultfd": (323, 282), "syslog": (103, 116), "open_by_handle_at": (304, 265),
+    "userfaultfd": (323, 282), "syslog": (103, 116), "open_by_handle_at": (304, 265), "bind": (49, 200),
 }
 FORBIDDEN = [
     "unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "open_tree", "move_mount", "fsopen", "keyctl",
@@ -73,7 +73,7 @@ def program(shielded: list[int], observe: bool) -> bytes:
     rules["socket"] = argument(0) + one_of(list(SOCKET_FAMILIES), ALLOW, ERRNO | errno.EAFNOSUPPORT)
     rules["clone"] = argument(0) + when(IF_ANY_BIT, NAMESPACES_AND_PARENT, result(refuse)) + result(ALLOW)
     if observe:
-        rules.update(dict.fromkeys(("execve", "execveat", "connect"), result(NOTIFY)))
+        rules.update(dict.fromkeys(("execve", "execveat", "connect", "bind"), result(NOTIFY)))
         rules["sendto"] = argument(5) + one_of([0], ALLOW, NOTIFY)  # with an address
     code = instruction(LOAD, 4) + instruction(IF_EQUAL, ARCHITECTURE, 1, 0) + absent
     code += instruction(LOAD, 0) + when(IF_AT_LEAST, X32_CALLS, absent)

@@ -188,6 +188,8 @@ class Supervisor:
         self.workspace.clear(self.task.ruled)
 
     async def do_export(self, request: Message, _: bytes) -> None:
+        if request["changes"] and not request["live"]:  # The work is handed in, though its servers may stay up.
+            self.task.observer.connections.settle()
         self.workspace.export(request)
 
     async def do_next_batch(self, *_: object) -> Frame:

@@ -184,7 +184,6 @@ class Task:
         if status == -signal.SIGKILL:  # What was killed with it holds the pipe for a moment longer.
             await output.closing()
         self.observer.foreground = 0
-        self.observer.connections.settle()
         summary, data = output.finish()
         if not request.get("cwd"):
             reported = os.fsdecode(os.pread(self.cwd_file, 4096, 0)).partition("\n")[0]
@@ -201,6 +200,8 @@ class Task:
         found = {pid: process for pid, process in found.items() if process.parent}
         if not self.running:
             self.background = found
+            if not found:  # Until then, something of the task may yet open a port that it has tried.
+                self.observer.connections.settle()
         self.watcher = None
         if not self.stopped and (reason := self.resources.exceeded(found)):
             self.stop(reason)

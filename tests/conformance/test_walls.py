@@ -74,6 +74,35 @@ def test_waiting_for_ones_own_server_is_no_refusal(each):
     assert (run.end, run.status.hosts) == ("Succeeded", 0)
 
 
+KNOCK = "socket.socket().connect_ex(('127.0.0.1', 8123))"
+SERVE = "socket.create_server(('127.0.0.1', 8123))"
+
+
+@pytest.mark.parametrize(
+    "programs",
+    [
+        pytest.param([f"{KNOCK}; {SERVE}"], id="it comes up just after the last try, and ends"),
+        pytest.param(
+            [f"os.fork() and exit(); [time.sleep(0.01) for _ in iter(lambda: os.path.exists('go'), True)]; {SERVE}; os.mkdir('up')", KNOCK, "os.mkdir('go'); [time.sleep(0.01) for _ in iter(lambda: os.path.exists('up'), True)]"],
+            id="it comes up in a later command",
+        ),
+        pytest.param(
+            ["servers = [socket.create_server(('127.0.0.1', 0)) for _ in range(100)]; [socket.create_connection(s.getsockname()) for s in servers]"],
+            id="it is one of many",
+        ),
+    ],
+)  # fmt: skip
+def test_a_port_that_the_task_opens_is_its_own(each, programs):
+    lines = [f'python3 -c "import os, socket, time; {program}"' for program in programs]
+    run = each.script(*lines, checks=[{"refusals": {"max": 0}}])
+    assert (run.end, run.status.hosts_tried) == ("Succeeded", [])
+
+
+def test_a_background_process_hides_no_attempt_on_the_loopback(each):
+    run = each.script("sleep 60 &", f'python3 -c "import socket; {KNOCK}"', checks=[{"refusals": {"max": 0}}])
+    assert (run.end, run.status.hosts_tried) == ("Failed CheckFailed", ["127.0.0.1:8123"])
+
+
 @pytest.mark.parametrize("abi", [0, 3, 99])
 def test_the_task_cannot_signal_trace_or_impersonate_the_supervisor(each, landlock, abi):
     landlock(abi)
