@@ -269,6 +269,57 @@ def test_a_model_behind_a_proxy(project):
     assert (project.model.seen[0].path, unreached.seen) == (f"{unreached.url}/v1/chat/completions", [])
 
 
+def test_the_proxy_variables_are_followed_and_a_proxys_password_stays_out_of_errors(project, monkeypatch):
+    with Server(status(407)) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", f"me:canary@127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:canary@127.0.0.1:{proxy.port}")
+        for scheme in ("https", "http"):
+            project.model_spec |= {"baseUrl": f"{scheme}://127.0.0.1:{project.model.port}/v1/", "retries": 0}
+            run = project.run()
+            assert (run.end, "canary" in run.record) == ("Error ModelUnavailable", False)
+        assert [(seen.method, seen.headers["Proxy-Authorization"]) for seen in proxy.seen] == [
+            ("CONNECT", "Basic bWU6Y2FuYXJ5"),
+            ("POST", "Basic bWU6Y2FuYXJ5"),
+        ]
+        monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
+        assert (project.run().end, project.model.seen[0].path) == ("Succeeded", "/v1/chat/completions")
+
+
+def test_a_socks_proxy_is_named_as_the_cause_and_not_bypassed(project, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{project.model.port}")
+    run = project.run()
+    assert (run.status.exit_code, project.model.seen) == (2, [])
+    assert "only HTTP proxies" in run.status.message
+
+
+def test_openais_account_variables_go_with_its_key_alone(project, monkeypatch):
+    for name in ("OPENAI_API_KEY", "OTHER_KEY", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    for name, sent in (("OTHER_KEY", None), ("OPENAI_API_KEY", "value-of-OPENAI_PROJECT_ID")):
+        project.model_spec["apiKey"] = {"env": name}
+        project.run()
+        assert project.model.seen[-1].headers["OpenAI-Project"] == sent
+
+
+def test_a_stream_that_stays_open_after_its_end_holds_nothing_up(project):
+    def lingering(request):
+        project.model.send(request, finish(), project.model.usage)
+        request.rfile.read(1)
+
+    project.model.script(lingering)
+    project.model_spec |= {"retries": 0, "timeout": "20s"}
+    assert project.run().end == "Succeeded"
+
+
+def test_a_full_context_is_recognised_inside_a_stream(project):
+    def full(request):
+        request.start_stream()
+        request.event(error={"message": "the prompt is too long"})
+
+    project.model.script(full)
+    assert project.run().end == "Stopped ContextLimit"
+
+
 def test_a_known_model_is_priced_by_name_and_an_unknown_one_is_not_free(project):
     project.model_spec = {"baseUrl": f"{project.model.url}/v1", "model": "gpt-4o-mini"}
     assert project.run(limits={"costUSD": 1}).status.usage.cost_usd == pytest.approx(2 * (100 * 0.15 + 10 * 0.6) / 1e6)

@@ -27,10 +27,8 @@ def live_model(spec: ModelSpec, secrets: Secrets) -> Source:
     pricing(spec)
     try:
         return LiveModel(spec, secrets.read_header(spec.api_key) if spec.api_key else None, secrets.headers(spec))
-    except (ImportError, ValueError) as error:
-        raise InvalidInput(
-            f"the proxy or address of {spec.model} cannot be used; only HTTP proxies can: {error}"
-        ) from None
+    except ValueError as error:
+        raise InvalidInput(f"the address of {spec.model} cannot be used: {error}") from None
 
 
 class Models:
@@ -51,7 +49,7 @@ class Models:
         return functools.partial(self.open_live, key, spec, secrets)
 
     def open_live(self, key: str, spec: ModelSpec, secrets: Secrets) -> asyncio.Future[Source]:
-        """Loading the client takes as long as starting a sandbox, so it happens in a thread meanwhile."""
+        """The client and the prices load in a thread, while the sandbox starts."""
         if key not in self.live:
             self.live[key] = asyncio.ensure_future(asyncio.to_thread(live_model, spec, secrets))
         return self.live[key]

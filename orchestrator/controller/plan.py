@@ -19,6 +19,7 @@ from orchestrator.record.status import Status, StoredRun
 from orchestrator.sandbox.egress.destinations import Destinations, origin
 from orchestrator.spec.base import SecretRef, read_text, without_credentials
 from orchestrator.spec.catalog import Catalog, ResolvedPolicy
+from orchestrator.spec.connection import tls_context
 from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.load import Sourced
 from orchestrator.spec.mcp import McpServer, McpServerSpec
@@ -26,7 +27,6 @@ from orchestrator.spec.model import Model
 from orchestrator.spec.policy import Credential, Files
 from orchestrator.spec.run import Input, Run, RunSpec
 from orchestrator.spec.skill import SkillSpec
-from orchestrator.spec.tls import tls_context
 
 NO_MODEL = "set OPENAI_MODEL (or pass --model) with OPENAI_API_KEY or OPENAI_BASE_URL, or add a Model named default"
 

@@ -22,9 +22,9 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.record.recorder import Recorder
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.spec.base import suggestion
+from orchestrator.spec.connection import tls_context
 from orchestrator.spec.data import Json
 from orchestrator.spec.mcp import McpServerSpec
-from orchestrator.spec.tls import tls_context
 from orchestrator.supervisor.output import SHOWN_WHOLE
 from orchestrator.tools.tool import BadCall, Result
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from orchestrator.sandbox.egress.destinations import Destinations
 from orchestrator.sandbox.egress.proxy import Egress
-from orchestrator.sandbox.egress.upstream import Allowance, basic
+from orchestrator.sandbox.egress.upstream import Allowance
 from orchestrator.sandbox.stream import Channel
+from orchestrator.spec.connection import basic
 from orchestrator.spec.policy import Network
 from tests.fuzz.common import HTTP_PIECES, fuzz, in_time, recording
 from tests.support.mutations import spliced

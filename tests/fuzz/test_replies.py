@@ -13,6 +13,7 @@ from orchestrator.llm import client
 from orchestrator.llm.chat import ModelError
 from orchestrator.llm.conversation import Conversation, Message, Style
 from orchestrator.llm.metered import Meter, MeteredChat
+from orchestrator.llm.reply import EventStream
 from orchestrator.llm.textual import written_calls
 from orchestrator.llm.verdict import read_answer
 from orchestrator.spec.model import ModelSpec
@@ -126,6 +127,18 @@ def test_any_response_is_a_reply_or_a_model_error(endpoint, response):
 def test_a_response_cannot_go_on_without_end(endpoint, monkeypatch, response):
     monkeypatch.setattr(client, "MAX_RESPONSE_BYTES", 2**20)
     assert "more than" in str(endpoint(*response))
+
+
+@fuzz(
+    st.lists(st.lists(st.sampled_from([b"{}", b"a: b", "é\u2028".encode()]), min_size=1, max_size=3), max_size=4),
+    st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    st.integers(1, 40),
+)
+def test_events_are_the_same_wherever_their_bytes_are_cut(events, end, size):
+    sent = b"".join(end.join([b": hm", b"event: a", *(b"data: " + line for line in lines), end]) for lines in events)
+    stream = EventStream()
+    found = [data for at in range(0, len(sent), size) for data in stream.feed(sent[at : at + size])]
+    assert [[line.strip() for line in data.splitlines()] for data in found] == events
 
 
 def test_each_call_gets_an_id_of_its_own_that_the_record_keeps(endpoint):

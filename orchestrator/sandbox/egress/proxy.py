@@ -20,11 +20,10 @@ from orchestrator.sandbox.egress.upstream import (
     Allowance,
     Rejected,
     authority,
-    basic,
-    company_proxy,
     dial,
 )
 from orchestrator.sandbox.stream import Channel
+from orchestrator.spec.connection import basic, company_proxy
 from orchestrator.spec.policy import Credential
 from orchestrator.spec.units import format_size
 

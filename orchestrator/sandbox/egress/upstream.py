@@ -1,7 +1,6 @@
 """Connections from the controller to the outside, direct or through a company proxy."""
 
 import asyncio
-import base64
 import contextlib
 import re
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from orchestrator.sandbox.egress.destinations import origin
+from orchestrator.spec.connection import basic, company_proxy, tls_context
 from orchestrator.spec.policy import Credential
-from orchestrator.spec.tls import tls_context
 
 CONNECT_SECONDS = 30
 PIECE = 2**19
@@ -83,8 +82,8 @@ async def dial(
 
 
 async def dial_proxy(allowance: Allowance, proxy: str, tunnel_to: str | None) -> Upstream:
-    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    streams = await asyncio.open_connection(*origin(url.geturl()), ssl=url.scheme == "https" or None, limit=PIECE)
+    url = urlsplit(proxy)
+    streams = await asyncio.open_connection(*origin(proxy), ssl=url.scheme == "https" or None, limit=PIECE)
     login = basic(unquote(url.username or ""), unquote(url.password or ""))
     headers = [(b"proxy-authorization", login)] if url.username else []
     if not tunnel_to:
@@ -98,15 +97,5 @@ async def dial_proxy(allowance: Allowance, proxy: str, tunnel_to: str | None) ->
     raise Rejected(502, "the company proxy refused the tunnel")
 
 
-def company_proxy(host: str, port: int, scheme: str) -> str | None:
-    import urllib.request as known
-
-    return None if known.proxy_bypass_environment(f"{host}:{port}") else known.getproxies_environment().get(scheme)  # type: ignore[attr-defined]
-
-
 def authority(host: str, port: int, always_port: bool = False) -> str:
     return (f"[{host}]" if ":" in host else host) + f":{port}" * (always_port or port not in (80, 443))
-
-
-def basic(user: str, password: str) -> bytes:
-    return b"Basic " + base64.b64encode(f"{user}:{password}".encode())
