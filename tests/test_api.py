@@ -216,11 +216,13 @@ def test_a_session_holds_for_a_token_of_any_length(project, monkeypatch, length)
 def test_a_warm_sandbox_serves_one_run_of_its_own_kind_and_none_is_left(on_docker):
     def warm():
         listing = ["docker", "ps", "-aq", "--no-trunc", "--filter", "label=dev.orchestrator.run=pool"]
-        return set(subprocess.check_output(listing, text=True).split())
+        return set(subprocess.check_output(listing, text=True).split()) - others
 
+    others = set()
+    others |= warm()
     served = Served(on_docker, "--warm", 1)
     [first] = eventually(warm)
-    eventually(lambda: subprocess.run(["docker", "top", first], capture_output=True, text=True).stdout.count("relay"))
+    eventually(lambda: subprocess.run(["docker", "top", first], capture_output=True, text=True).stdout.count("serve"))
     for value in ("a", "b"):
         run = served.submit(
             manifest("Policy", "open", **OPEN),

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from orchestrator.sandbox.docker.images import TAGS
+from tests.faults.sandboxes import Sandboxes
 from tests.support.images import bundled_image, containers_of, docker, image
 from tests.support.project import OPEN
 from tests.support.servers import Server, call, shell
@@ -75,6 +76,31 @@ def test_an_image_with_neither_python_nor_bash(on_docker):
         sandbox={"image": image("busybox")},
     )
     assert "refused inside this command" in hidden.outputs[0]
+
+
+@pytest.mark.parametrize("writable", [False, True])
+def test_an_images_settings_stay_as_they_are_and_localhost_is_known(on_docker, writable):
+    run = on_docker.script(
+        "cat /etc/app.conf /etc/app.key; ls -A /etc/app/state; cat /etc/hostname",
+        "python3 -c 'import socket; print(socket.gethostbyname(\"localhost\"))'",
+        policy={**OPEN, "permit": {"writableRoot": True}},
+        sandbox={"image": image("settings"), "writableRoot": writable},
+    )
+    assert run.outputs == ["own\ncat: /etc/app.key: Permission denied\nlocalhost\n", "127.0.0.1\n"]
+    assert run.status.hosts_tried == []
+
+
+def test_someone_who_attaches_and_leaves_does_not_strand_the_run(on_docker):
+    on_docker.write("keys", b"\x10\x11" * 3)  # which end an attachment to a terminal
+    path = on_docker.manifests(
+        script=["sleep 1; echo once >> log", "cat log; od -An -tx1 keys"], policy=OPEN, inputs=[{"from": "keys"}]
+    )
+    process = on_docker.start("run", path)
+    on_docker.wait_for('"argv":["sleep"')
+    [container] = containers_of(on_docker.outcome().status.id)
+    assert Sandboxes("docker", "").close_stdin(container)
+    assert process.wait(60) == 0
+    assert on_docker.outcome().outputs[1] == "once\n 10 11 10 11 10 11\n"
 
 
 def test_the_minimal_image_has_the_core_set_alone(on_docker):

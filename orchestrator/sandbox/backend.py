@@ -28,6 +28,11 @@ SPARE_PIDS = 32
 SUPERVISOR = [f"{RUNTIME}/lib/ld.so", "--library-path", f"{RUNTIME}/lib", f"{RUNTIME}/bin/python", "-ISm", "supervisor"]
 # The image's variables are for the task; these would reach into the supervisor.
 CLEAN_ENV = {"LD_PRELOAD": "", "LD_AUDIT": "", "LC_ALL": "C"}
+NAME_FILES = {  # in /etc
+    "hostname": b"localhost\n",
+    "hosts": b"127.0.0.1 localhost\n::1 localhost\n",
+    "resolv.conf": b"nameserver 127.0.0.1\n",
+}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Usage: serve SECRET_DIGEST [LISTENING_FD CANARY NAME] | relay | plan PROGRAM... | fill PROGRAM..."""
+"""Usage: serve SECRET_DIGEST [LISTENING_FD|stdio CANARY NAME] | relay | plan PROGRAM... | fill PROGRAM..."""
 
 import sys
 

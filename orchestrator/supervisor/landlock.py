@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 import struct
 
 from .kernel import syscall
+from .processes import proc
 from .protocol import HOME, OUTPUTS, RUNTIME, SKILLS, WORKSPACE, Refused
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
@@ -31,16 +33,22 @@ def abi() -> int:
         return 0
 
 
-def around(folders: list[str], excluded: list[str]) -> list[str]:
+def grant(ruleset: int, rights: int, path: str, excluded: list[str]) -> None:
     """Landlock grants whole trees, so a folder that holds something excluded is granted child by child."""
-    granted = []
-    for folder in folders:
-        prefix = folder.rstrip("/") + "/"
-        if any(path.startswith(prefix) for path in excluded):
-            granted += around([prefix + name for name in os.listdir(folder)], excluded)
-        elif not any((os.path.realpath(folder) + "/").startswith(path + "/") for path in excluded):
-            granted.append(folder)
-    return granted
+    prefix = path.rstrip("/") + "/"
+    if any(inner.startswith(prefix) for inner in excluded):
+        for name in os.listdir(path):
+            grant(ruleset, rights, prefix + name, excluded)
+        return
+    try:
+        target = os.open(path, os.O_PATH)  # The one walk of the path, which is slow where the root is on FUSE.
+    except OSError:
+        return
+    real = os.readlink(f"self/fd/{target}", dir_fd=proc())
+    if not any(f"{real}/".startswith(f"{outer}/") for outer in excluded):
+        allowed = rights if stat.S_ISDIR(os.fstat(target).st_mode) else rights & FILE_RIGHTS
+        syscall(ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, target), 0)
+    os.close(target)
 
 
 def build_ruleset(version: int, read: list[str] | None, write: list[str], execute: list[str] | None) -> int:
@@ -54,19 +62,17 @@ def build_ruleset(version: int, read: list[str] | None, write: list[str], execut
             if not os.path.exists(path) and path not in (read or []):
                 os.makedirs(path)
     grants = [
-        (READ_DIR, ["/"] if read is None else []),
-        (READ, around([*ALWAYS_READ, *(["/"] if read is None else read)], [RUNTIME])),
+        (READ_DIR, ["/"] if read is None else [], []),
+        (READ, ["/"] if read is None else [*ALWAYS_READ, *read], [RUNTIME]),
+        (WRITE, ALWAYS_WRITE, []),
         # A writable root must take new folders at its top, so nothing can be carved out of it.
-        (WRITE, write if "/" in write else [*ALWAYS_WRITE, *around(write, [RUNTIME, OUTPUTS])]),
-        (EXECUTE | READ_FILE, around([*PROGRAMS, *(execute or [])], [RUNTIME])),
-        (EXECUTE, ["/"] if execute is None else []),
+        (WRITE, write, [] if "/" in write else [RUNTIME, OUTPUTS]),
+        (EXECUTE | READ_FILE, [*PROGRAMS, *(execute or [])], [RUNTIME]),
+        (EXECUTE, ["/"] if execute is None else [], []),
     ]
-    for rights, paths in grants:
-        for path in filter(os.path.exists, paths):
-            target = os.open(path, os.O_PATH)
-            allowed = rights & handled & (~0 if os.path.isdir(path) else FILE_RIGHTS)
-            syscall(ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, target), 0)
-            os.close(target)
+    for rights, paths, excluded in grants:
+        for path in paths:
+            grant(ruleset, rights & handled, path, excluded)
     return ruleset
 
 

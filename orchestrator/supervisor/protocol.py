@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 HEADER = struct.Struct(">II")
 MAX_FRAME = 32 * 2**20
+END = bytes(HEADER.size)  # closes a connection whose other end would not notice otherwise
+STDIO = "stdio"  # in place of a listening socket: the first connection is the supervisor's own standard streams
 CHUNK = 2**20  # files travel, and are compared, in pieces of this size
 
 ALONE_SECONDS = 300  # for which a sandbox waits for a controller to come back
@@ -43,6 +45,8 @@ def encode(message: Message, data: bytes = b"") -> bytes:
 
 async def read_frame(reader: StreamReader, limit: int = MAX_FRAME) -> Frame:
     text_size, data_size = HEADER.unpack(await reader.readexactly(HEADER.size))
+    if not text_size + data_size:
+        raise EOFError
     if text_size + data_size > limit:
         raise ValueError(f"a frame of {text_size + data_size} bytes")
     try:

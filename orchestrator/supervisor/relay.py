@@ -1,6 +1,6 @@
 """Joins an exec's standard streams to the supervisor's socket.
 
-PID 1's own streams cannot serve: the runtime logs them, and half a frame would survive a reconnect.
+PID 1's own streams serve at best for the first connection: a pod logs them, and half a frame would survive in them.
 """
 
 import _socket

@@ -5,17 +5,16 @@ Run in our own image, as `python3 -m supervisor.runtime FOLDER`.
 
 from __future__ import annotations
 
-import compileall
 import glob
-import importlib
+import importlib.util
+import marshal
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
-
-from .protocol import RUNTIME
+import zipfile
 
 ALSO_NEEDED = [
     "runpy",
@@ -27,6 +26,12 @@ ALSO_NEEDED = [
 ]
 
 
+def compiled(name: str, file: str) -> bytes:
+    with open(file, "rb") as source:
+        code = compile(source.read(), name, "exec", dont_inherit=True, optimize=2)
+    return importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+
+
 def copy_runtime(target: str) -> None:
     for module in ("server", "toolbox"):
         importlib.import_module(f"{__package__}.{module}")
@@ -35,11 +40,17 @@ def copy_runtime(target: str) -> None:
     standard = sysconfig.get_path("stdlib")
     library = f"{target}/lib/{os.path.basename(standard)}"
     loaded = {getattr(module, "__file__", None) or "" for module in list(sys.modules.values())}
-    for file in {os.__file__, *(file for file in loaded if file.startswith(standard + "/"))}:
-        os.makedirs(os.path.dirname(copy := library + file[len(standard) :]), exist_ok=True)
-        shutil.copy(file, copy)
-    shutil.copytree(os.path.dirname(__file__), f"{library}/supervisor")
-    compileall.compile_dir(library, quiet=1, ddir=f"{RUNTIME}/lib/{os.path.basename(standard)}")
+    needed = {os.path.relpath(file, standard): file for file in loaded if file.startswith(standard + "/")}
+    needed |= {f"supervisor/{os.path.basename(f)}": f for f in glob.glob(f"{os.path.dirname(__file__)}/*.py")}
+    os.makedirs(f"{library}/lib-dynload")
+    shutil.copy(os.__file__, library)  # by which the interpreter knows its home
+    # Python looks in this archive first. Each of a hundred files would cost several walks from the root.
+    with zipfile.ZipFile(f"{target}/lib/python{sys.version_info.major}{sys.version_info.minor}.zip", "w") as archive:
+        for name, file in sorted(needed.items()):
+            if name.endswith(".py"):
+                archive.writestr(name + "c", compiled(name, file))
+            else:
+                shutil.copy(file, f"{library}/{name}")
 
     os.makedirs(f"{target}/bin")
     shutil.copy(sys.executable, f"{target}/bin/python")

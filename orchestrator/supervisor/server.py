@@ -21,6 +21,7 @@ from .protocol import (
     DISK_FOLDERS,
     HOME,
     SKILLS,
+    STDIO,
     UNCLAIMED_SECONDS,
     WORKSPACE,
     Refused,
@@ -28,6 +29,7 @@ from .protocol import (
     read_frame,
 )
 from .relay import ADDRESS
+from .stdio import StandardOutput, standard_streams
 from .task import Task
 from .workspace import Workspace
 
@@ -68,8 +70,9 @@ class Supervisor:
             self.task.stop("ProtectionMissing")
 
     async def on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        patience = None if isinstance(writer, StandardOutput) else 10  # A warm sandbox waits long for its hello.
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, ValueError, asyncio.TimeoutError):
-            hello, secret = await asyncio.wait_for(read_frame(reader, limit=1024), 10)
+            hello, secret = await asyncio.wait_for(read_frame(reader, limit=1024), patience)
             if blake2b(secret).hexdigest() != self.secret_digest or hello["epoch"] <= self.epoch:
                 return
             if self.writer:
@@ -213,9 +216,12 @@ class Supervisor:
             return {"open": not probe.connect_ex(("127.0.0.1", request["port"]))}, b""
 
 
-async def listen(secret_digest: str, canary: str, listener: socket.socket) -> None:
+async def listen(secret_digest: str, canary: str, listener: socket.socket, on_stdio: bool) -> None:
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
-    server = await asyncio.start_server(Supervisor(secret_digest, canary).on_connection, sock=listener, limit=2**20)
+    supervisor = Supervisor(secret_digest, canary)
+    server = await asyncio.start_server(supervisor.on_connection, sock=listener, limit=2**20)
+    if on_stdio:
+        await asyncio.gather(supervisor.on_connection(*await standard_streams()), return_exceptions=True)
     await server.serve_forever()
 
 
@@ -226,7 +232,7 @@ def serve(secret_digest: str, descriptor: str = "", canary: str = "", _name: str
     # The kernel keeps from PID 1 every signal that it has no handler for, and reaps the children that it ignores.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    listener = socket.socket(fileno=int(descriptor)) if descriptor else socket.socket(socket.AF_UNIX)
-    if not descriptor:
+    listener = socket.socket(fileno=int(descriptor)) if descriptor.isdigit() else socket.socket(socket.AF_UNIX)
+    if not descriptor.isdigit():
         listener.bind(ADDRESS)
-    asyncio.run(listen(secret_digest, canary, listener))
+    asyncio.run(listen(secret_digest, canary, listener, descriptor == STDIO))

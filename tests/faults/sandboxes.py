@@ -25,7 +25,7 @@ def daemon():
 class Sandboxes:
     def __init__(self, backend, run_id):
         self.backend, self.run_id, self.prefix = backend, run_id, f"orchestrator-{run_id}-"
-        self.folders = {}
+        self.closed, self.folders = set(), {}
         """Each one's /tmp, by its supervisor's pid. Held open, it can still be read when the sandbox is gone."""
 
     def containers(self):
@@ -79,7 +79,8 @@ class Sandboxes:
 
     def drop_streams(self, controller):
         if self.backend == "docker":
-            return any([kill(pid) for pid, command in self.processes().items() if "relay" in command])  # noqa: C419
+            relays = [kill(pid) for pid, command in self.processes().items() if "relay" in command]
+            return any([*relays, *map(self.close_stdin, self.containers())])
         dropped = False
         for connection in sockets_of(controller):
             with connection, contextlib.suppress(OSError):
@@ -87,6 +88,15 @@ class Sandboxes:
                     connection.shutdown(socket.SHUT_RDWR)
                     dropped = True
         return dropped
+
+    def close_stdin(self, container):
+        """Docker closes it when any attacher leaves, and with it the first stream."""
+        with contextlib.suppress(docker.errors.APIError):
+            if container not in self.closed and daemon().inspect_container(container)["State"]["Running"]:
+                daemon().attach_socket(container, {"stdin": 1, "stream": 1})._response.close()
+                self.closed.add(container)
+                return True
+        return False
 
     def cgroups(self):
         return [found for parent in parents().values() for found in parent.glob(f"{self.prefix}*")]

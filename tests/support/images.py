@@ -16,6 +16,8 @@ from orchestrator.sandbox.docker.engine import Engine
 INSTALL = "RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends"
 RECIPES = {
     "redis": f'FROM {DEFAULT_IMAGE}\n{INSTALL} redis-server\nVOLUME /data\nWORKDIR /data\nCMD ["redis-server"]',
+    "settings": f"FROM {DEFAULT_IMAGE}\nRUN echo own > /etc/app.conf && echo hidden > /etc/app.key && chmod 600 /etc/app.key\n"
+    "VOLUME /etc/app/state",
     "busybox": f"FROM {DEFAULT_IMAGE} AS build\n{INSTALL} busybox-static && mkdir -p /out/bin "
     "&& cp /bin/busybox /out/bin && for a in $(busybox --list); do ln -n /out/bin/busybox /out/bin/$a || true; done\n"
     "FROM scratch\nCOPY --from=build /out /",

@@ -28,7 +28,7 @@ from orchestrator.sandbox.pool import Pool, Wanted
 from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec, Service
 from orchestrator.spec.units import format_size
-from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
+from orchestrator.supervisor.protocol import STDIO, UNCLAIMED_SECONDS
 from orchestrator.supervisor.toolbox import DECLARED
 
 # What package managers and the entry scripts of database images need in order to own files and change user.
@@ -37,6 +37,14 @@ LAYER_WATCH_SECONDS = 2
 TAG_SECONDS = 30  # after which a tag is looked up anew, for a server that runs for weeks
 WARM_SHAPES = 3
 log = logging.getLogger(__name__)
+
+
+def needs_dockers_network(spec: SandboxSpec) -> bool:
+    """Before version 28, Docker runs a copy of its whole daemon to set up even an empty network.
+
+    Without it there is a loopback all the same, but /etc is ours to fill. Ours is read-only, and no service sees it.
+    """
+    return bool(spec.services or spec.writable_root)
 
 
 def shape(blueprint: Blueprint) -> str:
@@ -60,7 +68,7 @@ class DockerBackend:
         return cls(await Engine.open())
 
     async def prepare(self, spec: SandboxSpec, programs: list[str] | None, say: Say) -> Image:
-        key = repr((spec.image, programs, [service.image for service in spec.services]))
+        key = repr((spec.image, programs, needs_dockers_network(spec), [service.image for service in spec.services]))
         async with self.preparing[key]:
             if key not in self.prepared or time.monotonic() - self.prepared[key][0] > TAG_SECONDS:
                 image = await self.stage(spec, programs, say)
@@ -84,8 +92,9 @@ class DockerBackend:
             toolbox = staged or await engine.see_through(
                 volumes.stage_toolbox, key, image["Id"], name, programs, runtime
             )
+        settings = {} if needs_dockers_network(spec) else await engine.see_through(volumes.settings, image["Id"])
         layout = {
-            "volumes": runtime["volumes"] | toolbox["volumes"],
+            "volumes": runtime["volumes"] | settings | toolbox["volumes"],
             # A volume that the image declares would be a writable folder of no size limit.
             "masks": [*toolbox["masks"], *(config.get("Volumes") or ())],
             "services": {s.image: (await images.obtain(engine, s.image, say)) for s in spec.services},
@@ -145,11 +154,11 @@ class Container:
         if not self.was_started:
             self.was_started = True
             await self.engine.see_through(start_all)
+            self.opened = await self.engine.attach(self.name, self.errors)
 
     async def warm_up(self) -> None:
         self.warm_since = time.monotonic()
         await self.start()
-        self.opened = await self.connect()
 
     @property
     def is_usable(self) -> bool:
@@ -180,11 +189,14 @@ class Container:
         }
         return {
             "Image": self.blueprint.image.digest,
-            "Entrypoint": [*SUPERVISOR, "serve", self.address.digest],
+            "Entrypoint": [*SUPERVISOR, "serve", self.address.digest, STDIO],
             "User": f"{spec.user}:{spec.user}",
             "WorkingDir": "/",
             "Hostname": "localhost",
             "Env": ENV,
+            "NetworkDisabled": not needs_dockers_network(spec),
+            "OpenStdin": True,
+            "StdinOnce": True,  # So the supervisor hears when its controller is gone.
             "HostConfig": host,
         }
 
@@ -206,6 +218,7 @@ class Container:
         }
 
     async def connect(self) -> Streams:
+        """The container's own streams serve only once, since half a frame could be left in them."""
         opened, self.opened = self.opened, None
         try:
             return opened or await self.engine.exec(self.name, [*SUPERVISOR, "relay"], self.errors)

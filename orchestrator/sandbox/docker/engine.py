@@ -85,7 +85,13 @@ class Engine:
         def start() -> Any:
             return self.api.exec_start(self.api.exec_create(container, command, stdin=True), socket=True)
 
-        attached = await self.call(start)
+        return await self.streams(await self.call(start), errors)
+
+    async def attach(self, container: str, errors: bytearray) -> Streams:
+        wanted = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+        return await self.streams(await self.call(self.api.attach_socket, container, wanted), errors)
+
+    async def streams(self, attached: Any, errors: bytearray) -> Streams:
         raw = getattr(attached, "_sock", attached)
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(2**20)
         plain = raw.dup() if type(raw) is socket.socket else bridged(raw)

@@ -1,9 +1,10 @@
-"""The supervisor's runtime and each toolbox, staged once into volumes. No host folder is ever mounted.
+"""The supervisor's runtime, each toolbox and each /etc, staged once into volumes. No host folder is ever mounted.
 
 A set of volumes is filled under new names and then published by one more, empty volume whose label describes it.
 So processes that stage at the same time, or die half way, leave nothing that another would take for finished.
 """
 
+import functools
 import io
 import json
 import secrets
@@ -11,7 +12,7 @@ import tarfile
 from collections.abc import Callable
 
 from orchestrator.errors import Stop
-from orchestrator.sandbox.backend import CLEAN_ENV, SUPERVISOR, Files, require_programs, supervisor_sources
+from orchestrator.sandbox.backend import CLEAN_ENV, NAME_FILES, SUPERVISOR, Files, require_programs, supervisor_sources
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.spec.data import Json, sha256
 from orchestrator.supervisor.protocol import RUNTIME, SKILLS
@@ -20,14 +21,14 @@ from orchestrator.supervisor.toolbox import STAGING
 ENV = [f"{name}={value}" for name, value in CLEAN_ENV.items()]
 
 
-def mount(volume: str, target: str, read_only: bool = True) -> Json:
-    # Without NoCopy, Docker fills an empty volume with all that the image has there.
+def mount(volume: str, target: str, read_only: bool = True, from_image: bool = False) -> Json:
+    """With `from_image`, Docker fills an empty volume with all that the image has there."""
     return {
         "Type": "volume",
         "Source": volume,
         "Target": target,
         "ReadOnly": read_only,
-        "VolumeOptions": {"NoCopy": True},
+        "VolumeOptions": {"NoCopy": not from_image},
     }
 
 
@@ -47,12 +48,15 @@ class Volumes:
         self.engine, self.api, self.runtime_class = engine, engine.api, runtime_class or ""
         self.version = sha256(b"".join(supervisor_sources().values()))
 
+    @functools.cached_property
+    def present(self) -> dict[str, dict[str, str]]:
+        return {v["Name"]: v["Labels"] for v in self.api.volumes({"label": f"{LABEL}.cache"})["Volumes"] or []}
+
     def find(self, key: str) -> Json | None:
-        present = {v["Name"]: v["Labels"] for v in self.api.volumes({"label": f"{LABEL}.cache"})["Volumes"] or []}
-        for _, labels in sorted(present.items()):
+        for _, labels in sorted(self.present.items()):
             if labels[f"{LABEL}.cache"] == sha256(f"{self.version} {key}".encode()):
                 layout: Json = json.loads(labels[f"{LABEL}.layout"])
-                if all(volume in present for volume in layout["volumes"].values()):
+                if all(volume in self.present for volume in layout["volumes"].values()):
                     return layout
         return None
 
@@ -75,16 +79,23 @@ class Volumes:
         return self.publish(f"runtime {image}", {"volumes": {RUNTIME: volume}})
 
     def skills(self, image: str, files: Files) -> dict[str, str]:
+        return self.folder(image, SKILLS, files, from_image=False)
+
+    def settings(self, image: str) -> dict[str, str]:
+        """The image's /etc, with the files that Docker supplies only to a container whose network it sets up."""
+        return self.folder(image, "/etc", {name: (text, False) for name, text in NAME_FILES.items()}, from_image=True)
+
+    def folder(self, image: str, path: str, files: Files, from_image: bool) -> dict[str, str]:
         """Only a container gives a way into a volume, but it need not start."""
-        if not (layout := self.find(key := sha256(packed := archive(files)))):
-            volume, name = self.create("skills"), f"orchestrator-staging-{secrets.token_hex(6)}"
-            host = {**HARDENED, "Mounts": [mount(volume, SKILLS, read_only=False)]}
+        if not (layout := self.find(key := f"{path} {image * from_image} {sha256(packed := archive(files))}")):
+            volume, name = self.create(path.strip("/")), f"orchestrator-staging-{secrets.token_hex(6)}"
+            host = {**HARDENED, "Mounts": [mount(volume, path, read_only=False, from_image=from_image)]}
             try:
                 self.engine.create(name, {"Image": image, "Entrypoint": ["true"], "HostConfig": host})
-                self.api.put_archive(name, SKILLS, packed)
+                self.api.put_archive(name, path, packed)
             finally:
                 self.engine.remove(name)
-            layout = self.publish(key, {"volumes": {SKILLS: volume}})
+            layout = self.publish(key, {"volumes": {path: volume}})
         return dict(layout["volumes"])
 
     def stage_toolbox(self, key: str, image: str, name: str, programs: list[str], runtime: Json) -> Json:

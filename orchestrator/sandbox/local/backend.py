@@ -20,6 +20,7 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.locations import TASK_HOME
 from orchestrator.sandbox.backend import (
     DEFAULT_IMAGE,
+    NAME_FILES,
     SHARED_MEMORY,
     SPARE_PIDS,
     Address,
@@ -179,8 +180,7 @@ class Bubble:
             f"{RUNTIME}/supervisor.zip": supervisor_zip(),
             "/etc/passwd": f"agent:x:{user}:{user}::{TASK_HOME}:/bin/bash\n".encode(),
             "/etc/group": f"agent:x:{user}:\n".encode(),
-            "/etc/hosts": b"127.0.0.1 localhost\n::1 localhost\n",
-            "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
+            **{f"/etc/{name}": text for name, text in NAME_FILES.items()},
         }
         skills = {f"{SKILLS}/{path}": file for path, file in self.blueprint.skills.items()}
         with socket.socket(socket.AF_UNIX) as listener, contextlib.ExitStack() as stack:
