@@ -97,6 +97,14 @@ class Store(Reader):
             for digest in digests:
                 self.database.change("DELETE FROM results WHERE run_id = ? AND digest = ?", run_id, digest)
 
+    def remove(self, run_id: str) -> None:
+        """A finished Run. Its result files can be large, so they go before the turn to write is taken."""
+        self.database.change("DELETE FROM results WHERE run_id = ?", run_id)
+        with self.database.transaction(alone=True):
+            for table in ("events", "labels", "rework", "inbox"):
+                self.database.change(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+            self.database.change("DELETE FROM runs WHERE id = ?", run_id)
+
     def handle(self, run_id: str) -> str | None:
         handle: str | None = self.database.value("SELECT handle FROM runs WHERE id = ?", run_id)
         return handle

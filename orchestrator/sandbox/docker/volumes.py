@@ -10,6 +10,9 @@ import json
 import secrets
 import tarfile
 from collections.abc import Callable
+from datetime import datetime
+
+from docker.errors import APIError
 
 from orchestrator.errors import Stop
 from orchestrator.sandbox.backend import CLEAN_ENV, NAME_FILES, SUPERVISOR, Files, require_programs, supervisor_sources
@@ -60,23 +63,43 @@ class Volumes:
                     return layout
         return None
 
-    def create(self, kind: str, labels: dict[str, str] | None = None) -> str:
-        name = f"orchestrator-{kind}-{secrets.token_hex(6)}"
-        self.api.create_volume(name, labels={f"{LABEL}.cache": "", **(labels or {})})
+    def stale(self, before: datetime) -> list[str]:
+        """Those that no container has, of another supervisor or of an image that is gone."""
+        usable = {f"{self.version} {image}" for image in self.api.images(all=True, quiet=True)}
+        return [
+            volume["Name"]
+            for volume in self.api.volumes({"label": f"{LABEL}.cache", "dangling": True})["Volumes"] or []
+            if volume["Labels"].get(f"{LABEL}.origin") not in usable
+            if datetime.fromisoformat(volume["CreatedAt"]) < before
+        ]
+
+    def remove(self, name: str) -> bool:
+        """False if it has been taken, or removed, meanwhile."""
+        try:
+            self.api.remove_volume(name)
+        except APIError as error:
+            if error.status_code not in (404, 409):
+                raise
+            return False
+        return True
+
+    def create(self, kind: str, image: str, labels: dict[str, str] | None = None) -> str:
+        name, origin = f"orchestrator-{kind}-{secrets.token_hex(6)}", f"{self.version} {image}"
+        self.api.create_volume(name, labels={f"{LABEL}.cache": "", f"{LABEL}.origin": origin, **(labels or {})})
         return name
 
-    def publish(self, key: str, layout: Json) -> Json:
+    def publish(self, key: str, image: str, layout: Json) -> Json:
         labels = {f"{LABEL}.cache": sha256(f"{self.version} {key}".encode()), f"{LABEL}.layout": json.dumps(layout)}
-        self.create("index", labels)
+        self.create("index", image, labels)
         return layout
 
     def stage_runtime(self, image: str) -> Json:
-        volume = self.create("runtime")
+        volume = self.create("runtime", image)
         sources = archive({f"source/{name}": (content, False) for name, content in supervisor_sources().items()})
         command = ["env", "-C", f"{RUNTIME}/source", "python3", "-SBm", "supervisor.runtime", RUNTIME]
         mounts = [mount(volume, RUNTIME, read_only=False)]
         self.run(image, command, mounts, lambda name: self.api.put_archive(name, RUNTIME, sources))
-        return self.publish(f"runtime {image}", {"volumes": {RUNTIME: volume}})
+        return self.publish(f"runtime {image}", image, {"volumes": {RUNTIME: volume}})
 
     def skills(self, image: str, files: Files) -> dict[str, str]:
         return self.folder(image, SKILLS, files, from_image=False)
@@ -88,26 +111,26 @@ class Volumes:
     def folder(self, image: str, path: str, files: Files, from_image: bool) -> dict[str, str]:
         """Only a container gives a way into a volume, but it need not start."""
         if not (layout := self.find(key := f"{path} {image * from_image} {sha256(packed := archive(files))}")):
-            volume, name = self.create(path.strip("/")), f"orchestrator-staging-{secrets.token_hex(6)}"
+            volume, name = self.create(path.strip("/"), image), f"orchestrator-staging-{secrets.token_hex(6)}"
             host = {**HARDENED, "Mounts": [mount(volume, path, read_only=False, from_image=from_image)]}
             try:
                 self.engine.create(name, {"Image": image, "Entrypoint": ["true"], "HostConfig": host})
                 self.api.put_archive(name, path, packed)
             finally:
                 self.engine.remove(name)
-            layout = self.publish(key, {"volumes": {path: volume}})
+            layout = self.publish(key, image, {"volumes": {path: volume}})
         return dict(layout["volumes"])
 
     def stage_toolbox(self, key: str, image: str, name: str, programs: list[str], runtime: Json) -> Json:
         mounts = [mount(runtime["volumes"][RUNTIME], RUNTIME)]
         plan = json.loads(self.run(image, [*SUPERVISOR, "plan", *programs], mounts))
         require_programs(plan["missing"], f"the image {name}")
-        volumes = {folder: self.create("toolbox") for folder in plan["folders"]}
+        volumes = {folder: self.create("toolbox", image) for folder in plan["folders"]}
         mounts += [
             mount(volume, f"{STAGING}/{index}", read_only=False) for index, volume in enumerate(volumes.values())
         ]
         self.run(image, [*SUPERVISOR, "fill", *programs], mounts)
-        return self.publish(key, {"volumes": volumes, "masks": plan["masks"]})
+        return self.publish(key, image, {"volumes": volumes, "masks": plan["masks"]})
 
     def run(self, image: str, command: list[str], mounts: list[Json], before: Callable[[str], object] = str) -> bytes:
         name = f"orchestrator-staging-{secrets.token_hex(6)}"
