@@ -66,6 +66,21 @@ class TooMuch(InvalidInput):
     """A server has no room for more just now."""
 
 
+HTTP_STATUSES: dict[type[InvalidInput], int] = {
+    NotFound: 404,
+    Denied: 403,
+    Conflict: 409,
+    TooMuch: 429,
+    InvalidInput: 400,
+}
+
+
+def refused_with(status: int, message: str) -> InvalidInput:
+    """What a server means by a status below 500."""
+    kinds = {number: kind for kind, number in HTTP_STATUSES.items()} | {401: Denied}
+    return kinds.get(status, InvalidInput)(message)
+
+
 class HandedOver(Stop):
     """This controller lets go of a Run, and leaves its sandbox to the next."""
 

@@ -146,16 +146,16 @@ async def measure_judge(
 ) -> Json:
     if not (model := catalog.model(name)):
         raise InvalidInput(f"no model is configured; {NO_MODEL}")
-    spec, secrets = model.manifest.spec, Secrets()
-    chat = MeteredChat(
-        spec, Models(store).opener(spec, secrets), Meter(emit=lambda _: None, check_spending=lambda _: None)
-    )
+    spec, secrets, models = model.manifest.spec, Secrets(), Models(store)
+    chat = MeteredChat(spec, models.opener(spec, secrets), Meter(emit=lambda _: None, check_spending=lambda _: None))
     try:
         answers = await judges.judge_cases(
             cases, chat, Policies([catalog.policy("default")]), folder / "answers.jsonl", parallel, warn
         )
     except Stop as stop:
         raise Stop(stop.reason, secrets.redact(stop.message)) from None
+    finally:
+        await models.close()
     return {"model": spec.model or "replay", "rates": judges.error_rates(answers), "answers": answers}
 
 

@@ -10,7 +10,6 @@ from cyclopts import Parameter
 
 from orchestrator.cli.common import BackendOption, CeilingFile, Namespace, Positive, ServerUrl, wait_for, warn
 from orchestrator.cli.run import task_run
-from orchestrator.cli.serve import until_signal
 from orchestrator.controller.controller import LocalController
 from orchestrator.controller.plan import Planner
 from orchestrator.desk.launch import remote_launcher
@@ -19,7 +18,7 @@ from orchestrator.errors import InvalidInput, Stop
 from orchestrator.locations import home, whoami
 from orchestrator.record.otlp_settings import exporting
 from orchestrator.record.store import Store
-from orchestrator.server.app import listen, serving
+from orchestrator.server.app import listen, serving, until_signal
 from orchestrator.server.machine import Keyholder, kept_token
 from orchestrator.server.mcp.endpoint import Endpoint
 from orchestrator.server.mcp.runs import Allowance, RunTools

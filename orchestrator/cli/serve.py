@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from orchestrator.locations import home, whoami
 from orchestrator.record.otlp_settings import exporting
 from orchestrator.record.store import Store
 from orchestrator.sandbox.egress.upstream import authority
-from orchestrator.server.app import listen, open_doors
+from orchestrator.server.app import listen, open_doors, until_signal
 from orchestrator.server.machine import Machine, announcing, kept_token
 from orchestrator.spec.catalog import Catalog
 from orchestrator.spec.run import Run
@@ -62,14 +61,6 @@ def serve(
             operator.main_policy(str(ceiling))
         controller = LocalController(Store(home()), backend, parallel, exporters)
         return wait_for(serve_machine(controller, own, operator, host, port, warm))
-
-
-async def until_signal() -> None:
-    leaving = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
-    await leaving.wait()
-    asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C leaves at once.
 
 
 async def serve_machine(

@@ -70,11 +70,15 @@ class Controller:
 
     def resume(self, run_id: str) -> asyncio.Task[Status]:
         plan = self.stored_handle(run_id).plan()
-        read_secrets(plan)
+        read_secrets(plan)  # A Run that cannot go on here must stay free for others.
+        self.adopt(run_id)
         recorder = Recorder(self.store, run_id, plan.secrets, self.listeners)
         past = Past(recorder.take_over())
         handle = self.stored_handle(run_id)  # Only now can the last controller no longer change it.
         return self.start(Execution(plan, handle, recorder, self, past))
+
+    def adopt(self, run_id: str) -> None:
+        """Raises if another process may still have the Run. A replica has asked the Leases already."""
 
     def start(self, execution: Execution) -> asyncio.Task[Status]:
         self.executions[run_id := execution.recorder.status.id] = execution
@@ -126,11 +130,9 @@ class LocalController(Controller):
         self.owner.claim(run_id := run_id or secrets.token_hex(6))
         return super().submit(plan, out, run_id, slot)
 
-    def resume(self, run_id: str) -> asyncio.Task[Status]:
-        read_secrets(self.stored_handle(run_id).plan())  # A Run that cannot go on here must stay free for others.
+    def adopt(self, run_id: str) -> None:
         self.owner.adopt(run_id)
         self.unswept.add(run_id)  # The next sweep makes sure that no sandbox is left, however far this comes.
-        return super().resume(run_id)
 
     def start(self, execution: Execution) -> asyncio.Task[Status]:
         def note_leftovers(task: asyncio.Task[Status]) -> None:

@@ -179,7 +179,7 @@ class Execution:
     async def prepare(self, stack: AsyncExitStack) -> None:
         """Up to a confined sandbox with the inputs in it."""
         plan, spec, recorder, handle, past = self.plan, self.spec, self.recorder, self.handle, self.past
-        if not handle.sandbox:
+        if not (handle.sandbox and self.host.slots.locked()):  # A sandbox that is there already would not wait.
             await stack.enter_async_context(self.host.slots)
         in_store = self.host.keeps_results_in_store
         folder = Path(

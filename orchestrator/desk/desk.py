@@ -87,6 +87,10 @@ class Desk(ABC):
         """In PEM form."""
 
     @abstractmethod
+    def result(self, run_id: str, name: str) -> IO[bytes]:
+        """One result file, such as `changes.patch` or `outputs/PATH`."""
+
+    @abstractmethod
     def results(self, run_id: str) -> IO[bytes]:
         """A tar file of the result files, as last saved."""
 

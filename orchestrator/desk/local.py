@@ -135,11 +135,11 @@ class LocalDesk(Desk):
             raise NotFound(f"the Run {run_id} has saved no results")
         return saved
 
-    def result(self, run_id: str, name: str, saved: ResultsSaved) -> IO[bytes]:
+    def result(self, run_id: str, name: str, saved: ResultsSaved | None = None) -> IO[bytes]:
         """Only what the record names, and only while it is what the record says."""
         from orchestrator.record.audit import file_digest
 
-        if name not in saved.digests:
+        if name not in (saved := saved or self.saved(run_id)).digests:
             raise NotFound(f"the Run {run_id} has no result {name!r:.200}")
         with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
             file = Path(saved.folder, name).open("rb") if saved.folder else scratch()  # noqa: SIM115

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import httpx2
 
 from orchestrator.desk.desk import EVENTS_AT_ONCE, Answer, Answered, Desk, Spent
-from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Phase, Stop, TooMuch
+from orchestrator.errors import InvalidInput, NotFound, Phase, Stop, refused_with
 from orchestrator.locations import home
 from orchestrator.record.status import Rework, StoredRun
 from orchestrator.spec.data import Json
@@ -23,7 +23,6 @@ from orchestrator.spec.data import Json
 T = TypeVar("T")
 PAGE = 1000
 OUTAGE_SECONDS = 120  # for which a client that has reached its server waits for it to come back
-REFUSALS = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict, 429: TooMuch}
 TOKEN_FILE, SERVING = "server-token", "serving-"
 
 
@@ -94,7 +93,7 @@ class RemoteDesk(Desk):
             )
         if reply.is_server_error:
             return Stop("ServerUnavailable", f"{self.url}: {message}")
-        return REFUSALS.get(reply.status_code, InvalidInput)(message)
+        return refused_with(reply.status_code, message)
 
     def patiently(self, ask: Callable[[], T]) -> T:
         give_up = time.monotonic() + OUTAGE_SECONDS * self.has_answered
@@ -179,6 +178,9 @@ class RemoteDesk(Desk):
 
     def public_key(self) -> str:
         return self.get("/key").text
+
+    def result(self, run_id: str, name: str) -> IO[bytes]:
+        return self.patiently(lambda: self.download(f"{place(run_id)}/results/{quote(name, safe='')}"))
 
     def results(self, run_id: str) -> IO[bytes]:
         return self.patiently(lambda: self.download(f"{place(run_id)}/results"))

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from orchestrator.controller.plan import Plan
-from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Stop
+from orchestrator.errors import Conflict, InvalidInput, Stop, refused_with
 from orchestrator.platform.crds import GROUP, collection
 from orchestrator.platform.reconciler import Reconciler, has_ended
 from orchestrator.platform.statuses import run_id_of
@@ -110,8 +110,7 @@ class Cluster:
         try:
             return await self.api.acting_as(caller.token).call(method, path, body, **query)
         except ApiError as error:
-            kinds = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict}
-            raise error if error.status >= 429 else kinds.get(error.status, InvalidInput)(error.message) from None
+            raise error if error.status >= 429 else refused_with(error.status, error.message) from None
 
     async def apply(self, caller: Caller, item: Json, **query: str) -> Json:
         """Without force, so that what kubectl or GitOps has put there is never changed from here."""

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import secrets
-import signal
 import time
 from collections.abc import AsyncIterator
 
@@ -29,7 +28,7 @@ from orchestrator.sandbox.egress.upstream import authority
 from orchestrator.sandbox.kubernetes.api import Api
 from orchestrator.sandbox.kubernetes.backend import KubernetesBackend
 from orchestrator.sandbox.kubernetes.pods import REPLICA_LABEL, RUN_LABEL
-from orchestrator.server.app import listen, open_doors
+from orchestrator.server.app import listen, open_doors, until_signal
 
 KEY_SECRET = "orchestrator-signing-key"
 STUCK_SECONDS, HANDOVER_SECONDS = 300, 20
@@ -93,9 +92,7 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
     backend = KubernetesBackend(
         api, settings.sandboxes, replica, authority(address, settings.metrics_port, always_port=True)
     )
-    leaving = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+    leaving = asyncio.create_task(until_signal())
 
     async with Controller(store, backend, 2**30, [metrics, *listeners]) as controller:
         reconciler = Reconciler(api, settings, controller, backend)
@@ -110,9 +107,9 @@ async def serve(settings: Settings, address: str, kubeconfig: str | None, listen
             log.info("the replica %s serves %s", replica, ", ".join(settings.tenants) or "no tenant")
             working = [
                 asyncio.create_task(work)
-                for work in (reconciler.keep_reconciling(), backend.pool.keep_filled(backend.wanted), leaving.wait())
+                for work in (reconciler.keep_reconciling(), backend.pool.keep_filled(backend.wanted))
             ]
-            done, _ = await asyncio.wait([*background, *working], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait([*background, *working, leaving], return_when=asyncio.FIRST_COMPLETED)
             for task in working:
                 task.cancel()
             await hand_over(reconciler)

@@ -2,26 +2,37 @@
 
 import asyncio
 import logging
+import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from orchestrator.errors import Stop
-from orchestrator.sandbox.backend import Blueprint
+from orchestrator.sandbox.backend import Blueprint, Streams
+from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
 
 REFILL_SECONDS, RETRY_SECONDS = 1, 10
 Wanted = list[tuple[Blueprint, int]]
 log = logging.getLogger(__name__)
 
 
-class Warm(Protocol):
+class Warm(ABC):
     blueprint: Blueprint
+    opened: Streams | None = None
+    """A connection that nobody has used yet."""
+    warm_since = 0.0
 
     @property
-    def is_usable(self) -> bool: ...
+    def is_usable(self) -> bool:
+        is_fresh = time.monotonic() - self.warm_since < UNCLAIMED_SECONDS - 60
+        return bool(is_fresh and self.opened and not self.opened[0].at_eof())
 
-    async def warm_up(self) -> None: ...
+    @abstractmethod
+    async def warm_up(self) -> None:
+        """Starts it, and opens that connection."""
 
+    @abstractmethod
     async def remove(self) -> None: ...
 
 
@@ -77,4 +88,5 @@ class Pool(Generic[W]):
         except BaseException:
             await sandbox.remove()
             raise
+        sandbox.warm_since = time.monotonic()
         self.warm[shape].append(sandbox)

@@ -132,7 +132,7 @@ def download_results(visit: Visiting, run: NamedRun) -> Download:
 @router.get("/runs/{run}/results/{name:path}", response_class=Download)
 def download_result(visit: Visiting, run: NamedRun, name: str) -> Download:
     """`report.md`, `changes.patch`, `outputs/PATH`, or another name from the last `ResultsSaved` event."""
-    return Download(visit.desk.result(run.status.id, name, visit.desk.saved(run.status.id)), posixpath.basename(name))
+    return Download(visit.desk.result(run.status.id, name), posixpath.basename(name))
 
 
 @router.get("/runs/{run}/bundle", response_class=Download)

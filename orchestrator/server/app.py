@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from orchestrator.errors import Conflict, Denied, InvalidInput, NotFound, Stop, TooMuch
+from orchestrator.errors import HTTP_STATUSES, InvalidInput, Stop
 from orchestrator.locations import version
 from orchestrator.record import uploads
 from orchestrator.record.audit import Signer
@@ -29,7 +30,6 @@ from orchestrator.server.host import Host
 from orchestrator.spec.data import Json
 from orchestrator.spec.load import KINDS, explain
 
-STATUSES: dict[type[Stop], int] = {NotFound: 404, Denied: 403, Conflict: 409, TooMuch: 429, InvalidInput: 400}
 EXPIRY_SECONDS = 60
 
 
@@ -41,8 +41,10 @@ async def on_error(request: Request, error: Exception) -> Response:
                 message = "the body must be a JSON object, sent with `Content-Type: application/json`"
         case HTTPException():
             status, message = error.status_code, error.detail
+        case InvalidInput():
+            status, message = HTTP_STATUSES[type(error)], error.message
         case Stop():
-            status, message = STATUSES.get(type(error), 503), error.message
+            status, message = 503, error.message
         case _:
             status, message = 400, "the request was cut off"
     is_a_page = "text/html" in request.headers.get("Accept", "")
@@ -103,6 +105,14 @@ def listen(address: str, port: int) -> socket.socket:
         return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InvalidInput(f"cannot listen on {address} at port {port}: {error}; see --host and --port") from None
+
+
+async def until_signal() -> None:
+    leaving = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+    await leaving.wait()
+    asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second Ctrl-C leaves at once.
 
 
 class Server(uvicorn.Server):

@@ -24,11 +24,11 @@ from orchestrator.sandbox.backend import (
 from orchestrator.sandbox.docker import images
 from orchestrator.sandbox.docker.engine import HARDENED, LABEL, Engine
 from orchestrator.sandbox.docker.volumes import ENV, Volumes, mount
-from orchestrator.sandbox.pool import Pool, Wanted
+from orchestrator.sandbox.pool import Pool, Wanted, Warm
 from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec, Service
 from orchestrator.spec.units import format_size
-from orchestrator.supervisor.protocol import STDIO, UNCLAIMED_SECONDS
+from orchestrator.supervisor.protocol import STDIO
 from orchestrator.supervisor.toolbox import DECLARED
 
 # What package managers and the entry scripts of database images need in order to own files and change user.
@@ -130,10 +130,7 @@ class DockerBackend:
                 await self.engine.call(self.engine.remove, found["Id"])
 
 
-class Container:
-    opened: Streams | None = None
-    warm_since = 0.0
-
+class Container(Warm):
     def __init__(self, engine: Engine, blueprint: Blueprint, address: Address | None) -> None:
         self.engine, self.blueprint, self.spec = engine, blueprint, blueprint.spec
         self.address, self.was_started = address or Address.new(blueprint.run_id), bool(address)
@@ -157,13 +154,7 @@ class Container:
             self.opened = await self.engine.attach(self.name, self.errors)
 
     async def warm_up(self) -> None:
-        self.warm_since = time.monotonic()
         await self.start()
-
-    @property
-    def is_usable(self) -> bool:
-        is_fresh = time.monotonic() - self.warm_since < UNCLAIMED_SECONDS - 60
-        return bool(is_fresh and self.opened and not self.opened[0].at_eof())
 
     def host_config(self, memory: int, pids: int) -> Json:
         # A quota, unlike NanoCpus, may be larger than the machine.

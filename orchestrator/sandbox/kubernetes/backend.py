@@ -29,10 +29,9 @@ from orchestrator.sandbox.kubernetes.pods import (
     service_container,
     skills_map,
 )
-from orchestrator.sandbox.pool import Pool, Wanted
+from orchestrator.sandbox.pool import Pool, Wanted, Warm
 from orchestrator.spec.data import Json, sha256
 from orchestrator.spec.run import Limits, SandboxSpec
-from orchestrator.supervisor.protocol import UNCLAIMED_SECONDS
 from orchestrator.supervisor.toolbox import DECLARED
 
 START_SECONDS = 1800  # A full cluster makes a pod wait.
@@ -165,10 +164,7 @@ class KubernetesBackend:
         return found
 
 
-class Pod:
-    opened: Streams | None = None
-    warm_since = 0.0
-
+class Pod(Warm):
     def __init__(self, backend: KubernetesBackend, blueprint: Blueprint, address: Address | None) -> None:
         self.backend, self.blueprint, self.address = backend, blueprint, address or Address.new(blueprint.run_id)
         self.path = f"{backend.path}/{self.address.name}"
@@ -188,16 +184,12 @@ class Pod:
 
     async def warm_up(self) -> None:
         await self.launch({})
-        self.warm_since = time.monotonic()
         self.opened = await self.connect()
 
     @property
     def is_usable(self) -> bool:
         pod = self.backend.find(self.address.name)
-        is_fresh = time.monotonic() - self.warm_since < UNCLAIMED_SECONDS - 60
-        return bool(
-            pod and not trouble(pod) and is_running(pod) and is_fresh and self.opened and not self.opened[0].at_eof()
-        )
+        return bool(pod and not trouble(pod) and is_running(pod) and super().is_usable)
 
     async def start(self) -> None:
         labels = {RUN_LABEL: self.blueprint.run_id}

@@ -1,8 +1,7 @@
 """Tools that hand a whole task to a Run, and read its result. All but the task is fixed by the operator's template."""
 
 import asyncio
-import contextlib
-import tarfile
+import os
 import time
 from collections.abc import Awaitable, Callable
 
@@ -10,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.desk.desk import Desk
 from orchestrator.desk.timeline import headline, totals
-from orchestrator.errors import NotFound
+from orchestrator.record.bundle import saved_digests
 from orchestrator.record.status import StoredRun
 from orchestrator.spec.data import Json
 from orchestrator.spec.load import Sourced, checked
@@ -105,16 +104,12 @@ class RunTools:
         return await asyncio.to_thread(self.outcome, run, file, offset)
 
     def outcome(self, run: StoredRun, file: str, offset: int) -> Result:
-        names = []
-        with (
-            contextlib.suppress(NotFound),
-            self.desk.results(run.status.id) as packed,
-            tarfile.open(fileobj=packed) as tar,
-        ):
-            if file in (names := tar.getnames()) and (content := tar.extractfile(file)):
-                content.seek(min(offset, size := tar.getmember(file).size))
-                more = f"\n[go on at offset {offset + SHOWN_FILE}]" * (offset + SHOWN_FILE < size)
-                return Result(content.read(SHOWN_FILE).decode(errors="replace") + more)
-        if file:
+        names = list(saved_digests(self.desk.lines(run.status.id)))
+        if not file:
+            return Result(f"{summary(run)}\n\nFiles: {listing(names, 100)}", failed=bool(run.status.exit_code))
+        if file not in names:
             raise BadCall(f"there is no such result; there are: {listing(names, 100)}")
-        return Result(f"{summary(run)}\n\nFiles: {listing(names, 100)}", failed=bool(run.status.exit_code))
+        with self.desk.result(run.status.id, file) as content:
+            content.seek(min(offset, size := content.seek(0, os.SEEK_END)))
+            more = f"\n[go on at offset {offset + SHOWN_FILE}]" * (offset + SHOWN_FILE < size)
+            return Result(content.read(SHOWN_FILE).decode(errors="replace") + more)
