@@ -17,7 +17,9 @@ import mcp
 
 from benchmarks.timing import report, timed, workplace
 from orchestrator.gate.rules import Policies
+from orchestrator.sandbox.backend import DEFAULT_IMAGE
 from orchestrator.spec.catalog import Catalog
+from tests.support.images import docker
 from tests.support.project import OPEN, eventually
 from tests.support.served import Served
 from tests.support.servers import Server
@@ -33,6 +35,10 @@ def gate(path):
     report("the same, slowest", max(times), "ms")
 
 
+def execs(count):
+    return f"seq {count} | xargs -n1 true"
+
+
 def jobs(project, web):
     """Each with its one command, and the rest of its Run's spec."""
     yield "one command", "true", {}
@@ -45,7 +51,7 @@ def jobs(project, web):
         project.write("input", os.urandom(megabytes * 10**6))
         yield f"a {megabytes:,} MB input", "true", {"inputs": [{"from": "input"}]}
     for count in (1_000, 10_000):
-        yield f"{count:,} execs", f"seq {count} | xargs -n1 true", {}
+        yield f"{count:,} execs", execs(count), {}
     network = {"policy": {**OPEN, "network": {"allow": [f"127.0.0.1:{web.port}"]}}, "tools": {"programs": ["curl"]}}
     for megabytes in (50, 500):
         yield f"{megabytes} MB through the proxy", f"set -o pipefail; curl -sf {web.url}/{megabytes} | wc -c", network
@@ -76,6 +82,8 @@ def through_each_interface(project, served, web):
         timed(f"{label}: run --server", functools.partial(served.cli, "run", path))
         times = asyncio.run(over_mcp(project.manifests(review={"judge": False}, **{"policy": OPEN, **spec}), [line]))
         report(f"{label}: mcp", times[-1] - times[0])
+    plain = functools.partial(docker, "run", "--rm", "--network=none", DEFAULT_IMAGE, "sh", "-c", execs(10_000))
+    timed("10,000 execs: in a plain container", plain)
     times = asyncio.run(over_mcp(project.manifests(review={"judge": False}), [f"echo {n}" for n in range(200)]))
     report("one more call: mcp", 1000 * statistics.median(b - a for a, b in itertools.pairwise(times)), "ms")
 

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import IO
 
 from orchestrator.agent.work import MAX_PATCHED_FILE, Work
 from orchestrator.errors import InvalidInput
@@ -40,6 +41,16 @@ def claim_folder(out: Path, name: str, run_id: str) -> Path:
     except OSError as error:
         raise InvalidInput(f"cannot write results to {os.path.relpath(out)}: {error.strerror}") from None
     return folder
+
+
+def create_file(path: str, executable: bool) -> IO[bytes]:
+    """With its folders. Exclusive, since two names can be one file on a disk that ignores case."""
+    flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666
+    try:
+        return open(os.open(path, flags, mode), "wb")
+    except FileNotFoundError:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return open(os.open(path, flags, mode), "wb")
 
 
 class Results:
@@ -78,13 +89,21 @@ class Results:
     def move_in(self, saved: ResultsSaved) -> None:
         try:
             self.remove_all_but(saved.digests)
+            moved = tuple(f"{name}/" for name in FOLDERS if self.move_whole(name))
             for name, digest in saved.digests.items():
-                if name in self.digests or self.has_draft(name, digest):
+                if not name.startswith(moved) and (name in self.digests or self.has_draft(name, digest)):
                     (self.target / name).parent.mkdir(parents=True, exist_ok=True)
                     os.replace(self.folder / name, self.target / name)
         except OSError as error:
             self.errors.append(f"{self.target}: {error.strerror}")
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def move_whole(self, name: str) -> bool:
+        """One rename in place of thousands, if the draft holds just what was recorded and nothing is in its way."""
+        is_sound = bool(self.digests and not self.errors)
+        if can := is_sound and (self.folder / name).is_dir() and not os.path.lexists(self.target / name):
+            os.rename(self.folder / name, self.target / name)
+        return can
 
     def has_draft(self, name: str, digest: str) -> bool:
         with contextlib.suppress(OSError), (self.folder / name).open("rb") as file:
@@ -143,12 +162,9 @@ class Results:
 
     def write(self, name: str, chunks: Iterable[bytes], executable: bool = False) -> None:
         name = re.sub(r"[\n\t]", " ", inert(name))
-        path, total = self.folder / name, hashlib.sha256()
+        total = hashlib.sha256()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # Exclusive, since two names can be one file on a disk that ignores case.
-            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_EXCL
-            with open(os.open(path, flags, 0o777 if executable else 0o666), "wb") as file:
+            with create_file(f"{self.folder}/{name}", executable) as file:
                 for chunk in chunks:
                     file.write(chunk)
                     total.update(chunk)

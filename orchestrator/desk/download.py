@@ -1,10 +1,10 @@
 """Brings a Run's results into a folder. What a server sends is trusted no more than what a sandbox does."""
 
-import os
 import shutil
 import tarfile
 from pathlib import Path
 
+from orchestrator.controller.results import create_file
 from orchestrator.desk.desk import Desk
 from orchestrator.errors import Stop
 from orchestrator.record.status import StoredRun
@@ -27,10 +27,7 @@ def download(desk: Desk, run: StoredRun, out: Path) -> Path:
                 for member in tar:
                     if not (is_plain(member.name) and member.isreg() and (content := tar.extractfile(member))):
                         raise tarfile.TarError(f"{member.name!r:.100} is not a file inside the folder")
-                    (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-                    # Exclusive, since two names can be one file on a disk that ignores case.
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                    with open(os.open(path, flags, 0o777 if member.mode & 0o100 else 0o666), "wb") as file:
+                    with create_file(f"{folder}/{member.name}", bool(member.mode & 0o100)) as file:
                         shutil.copyfileobj(content, file, 2**20)
         except (OSError, tarfile.TarError) as error:
             raise Stop("ResultsNotSaved", f"the results of {run_id} could not be saved in {folder}: {error}") from None

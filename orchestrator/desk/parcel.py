@@ -1,12 +1,10 @@
 """Makes local manifests fit to be sent to a server: with their skills, and with their files uploaded."""
 
 import contextlib
-import os
+import itertools
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
 
 from orchestrator.controller.confinement import own_paths, withholding
 from orchestrator.controller.plan import require_inputs, revealing_paths
@@ -25,6 +23,7 @@ from orchestrator.spec.mcp import McpServer
 from orchestrator.spec.policy import Files
 from orchestrator.spec.run import Input, Run, is_web
 from orchestrator.spec.units import format_size
+from orchestrator.supervisor.protocol import CHUNK
 
 RUNS_AT_ONCE = 200
 NOT_YET = Input(upload="0" * 32)
@@ -48,17 +47,29 @@ def with_uploads(manifest: Manifest, upload: Upload) -> Json:
     return manifest.dump(exclude_unset=True)
 
 
-def pack(tree: Tree, file: IO[bytes]) -> None:
-    """By hand and not through TarFile, which would want each content as a file object."""
-    for path, node in tree.items():
-        member = tarfile.TarInfo(path)
-        member.type = {"dir": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}.get(node.kind, tarfile.REGTYPE)
-        member.size, member.mode, member.linkname = node.size, node.mode, node.target
-        member.mtime = int(node.mtime)
-        file.write(member.tobuf())
-        file.writelines(node.chunks())
-        file.write(bytes(-node.size % tarfile.BLOCKSIZE))
-    file.write(bytes(2 * tarfile.BLOCKSIZE))
+def tar_header(path: str, node: Node) -> bytes:
+    member = tarfile.TarInfo(path)
+    member.type = {"dir": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}.get(node.kind, tarfile.REGTYPE)
+    member.size, member.mode, member.linkname, member.mtime = node.size, node.mode, node.target, int(node.mtime)
+    return member.tobuf()
+
+
+def as_tar(tree: Tree) -> tuple[int, Iterator[bytes]]:
+    """Its size and its pieces. TarFile could tell the size only after writing one more copy of it all."""
+    members = [(tar_header(path, node), node, -node.size % tarfile.BLOCKSIZE) for path, node in tree.items()]
+    end = bytes(2 * tarfile.BLOCKSIZE)
+
+    def pieces() -> Iterator[bytes]:
+        piece = bytearray()
+        for header, node, padding in members:
+            for part in itertools.chain([header], node.chunks(), [bytes(padding)]):
+                piece += part
+                if len(piece) >= CHUNK:
+                    yield bytes(piece)
+                    piece.clear()
+        yield bytes(piece + end)
+
+    return sum(len(header) + node.size + padding for header, node, padding in members) + len(end), pieces()
 
 
 class Parcel:
@@ -112,17 +123,15 @@ class Parcel:
         return upload
 
     def upload(self, source: Input, rules: list[Files], hidden: list[str], checked: Checked) -> Input:
-        with Tree() as tree, tempfile.TemporaryFile() as file:
+        with Tree() as tree:
             reader = InputReader(tree, withholding(rules), checked.disk, own_paths(home(), self.out, hidden))
             for note in reader.read([source])[bool(reader.withheld) :]:
                 self.say(note)
             # What is withheld stays on this machine. Its name goes, so that the server can tell the patch from it.
-            pack(Tree(tree | dict.fromkeys(reader.withheld, Node("file"))), file)
-            if (size := file.tell()) > self.max_upload:
+            size, pieces = as_tar(Tree(tree | dict.fromkeys(reader.withheld, Node("file"))))
+            if size > self.max_upload:
                 name = source.from_ or source.archive or (source.git and source.git.url)
                 raise InvalidInput(f"the input {name} is larger than the server takes ({format_size(self.max_upload)})")
-            file.flush()
-            pieces = (os.pread(file.fileno(), 2**20, at) for at in range(0, size, 2**20))
             headers = {"Content-Length": str(size), "Content-Type": "application/x-tar"}
             stored = self.desk.post("/uploads", {"tenant": checked.tenant}, content=pieces, headers=headers)
         return Input(upload=stored["upload"])
