@@ -4,18 +4,23 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import os
 import re
 import statistics
+import subprocess
+import tempfile
 import time
 
 import yaml
 
-from benchmarks.timing import TimedModel, report, timed
+from benchmarks.features import downloads, jobs
+from benchmarks.timing import TimedModel, report, timed, workplace
 from orchestrator.platform.crds import collection
 from orchestrator.sandbox.kubernetes.api import Api
 from tests.support.cluster import HOST, KUBECONFIG, Postgres, apply, core, kubectl
-from tests.support.platform import HOME, NAMESPACES, RELEASE, A, B, Platform, clear_away, ended, when
-from tests.support.project import eventually, manifest
+from tests.support.platform import HOME, NAMESPACES, RELEASE, A, B, Platform, clear_away, ended, token, when
+from tests.support.project import OPEN, eventually, manifest
+from tests.support.served import Client
 
 LIVE, STEPS, QUEUED = 20, 300, 1000
 NUMBERS = itertools.count()
@@ -47,16 +52,34 @@ def starts(model, label, count, **spec):
     report("the same, slowest", max(times))
 
 
-def through_kubectl(model):
-    def run(task):
-        apply(A, manifest("Run", name := f"run-{next(NUMBERS)}", task=task))
-        assert ended(A, name)["phase"] == "Succeeded"
+def run(**spec):
+    apply(A, manifest("Run", name := f"run-{next(NUMBERS)}", **spec))
+    assert (status := ended(A, name))["phase"] == "Succeeded", status
 
-    for label, task in (("one command", "true"), ("1,000 execs", "seq 1000 | xargs -n1 true")):
-        eventually(lambda: metric("orchestrator_warm_pods"))
-        timed(f"{label}: kubectl apply, wait and get", functools.partial(run, task))
+
+def uploaded(client, path):
+    with tempfile.TemporaryFile() as packed:
+        subprocess.run(
+            ["tar", "-c", *(["-C", path, "."] if os.path.isdir(path) else [path])], stdout=packed, check=True
+        )
+        packed.seek(0)
+        return {"upload": client.post("/v1/uploads", content=packed).raise_for_status().json()["upload"]}
+
+
+def through_kubectl(platform, web):
+    """The features of one machine. An object holds no large input, so those are uploaded before the clock starts."""
+    with workplace() as project, platform.forwarded() as url, Client(url, token(A, "sender", "edit")) as client:
+        for label, line, spec in jobs(project, web):
+            apply(A, manifest("Policy", "own", **spec.get("policy", OPEN)))
+            inputs = [uploaded(client, source["from"]) for source in spec.get("inputs", ())]
+            given = {**spec, "script": [line], "policy": "own", "inputs": inputs}
+            eventually(lambda: metric("orchestrator_warm_pods"))
+            timed(f"{label}: kubectl apply, wait and get", functools.partial(run, **given))
+
+
+def steps(model):
     cpu, model.times = metric("process_cpu_seconds_total"), []
-    run("\n".join(f"echo {n}" for n in range(STEPS)))
+    run(task="\n".join(f"echo {n}" for n in range(STEPS)))
     report("a step", 1000 * statistics.median(b - a for a, b in itertools.pairwise(model.times)), "ms")
     report("the replica's CPU for it", 1000 * (metric("process_cpu_seconds_total") - cpu) / STEPS, "ms")
 
@@ -85,28 +108,32 @@ def queued_runs(model):
     timed("until the last says Queued", lambda: when(B, f"queued-{QUEUED - 1}", reason="Queued"))
     report("the replica's CPU while they wait", idle_cpu(), "ms/s")
     starts(model, "another tenant's meanwhile", 3)
+    kubectl("delete", "--raw", collection("Run", B))
 
 
 def measure(model):
     starts(model, "from the pool", 7)
     starts(model, "with a new pod", 3, sandbox={"memory": "1Gi"})
-    for part in (through_kubectl, live_runs, queued_runs):
+    for part in (steps, live_runs, queued_runs):
         part(model)
 
 
 def main():
     clear_away()
     apply("default", *(core("Namespace", name) for name in (HOME, *NAMESPACES)))
-    with TimedModel(host=HOST) as model, contextlib.closing(Postgres()) as database:
+    with TimedModel(host=HOST) as model, contextlib.closing(Postgres()) as database, downloads(HOST) as web:
         apply(
             HOME,
             core("Secret", "platform", stringData={"key": "none"}),
             core("Secret", "database", stringData={"url": database.url}),
         )
-        (platform := Platform(model)).install(database={"secretName": "database"})
+        platform = Platform(model)
+        platform.values["manifests"][-1]["spec"]["network"] = {"allow": [f"{HOST}:{web.port}"]}  # the ceiling
+        platform.install(database={"secretName": "database"})
         try:
             platform.ready()
             measure(model)
+            through_kubectl(platform, web)
         finally:
             clear_away()
 

@@ -35,6 +35,11 @@ def gate(path):
     report("the same, slowest", max(times), "ms")
 
 
+def downloads(host="127.0.0.1"):
+    """Answers /N with so many megabytes."""
+    return Server(lambda request: request.reply(bytes(int(request.path[1:]) * 10**6)), host=host)
+
+
 def execs(count):
     return f"seq {count} | xargs -n1 true"
 
@@ -52,7 +57,10 @@ def jobs(project, web):
         yield f"a {megabytes:,} MB input", "true", {"inputs": [{"from": "input"}]}
     for count in (1_000, 10_000):
         yield f"{count:,} execs", execs(count), {}
-    network = {"policy": {**OPEN, "network": {"allow": [f"127.0.0.1:{web.port}"]}}, "tools": {"programs": ["curl"]}}
+    network = {
+        "policy": {**OPEN, "network": {"allow": [web.url.removeprefix("http://")]}},
+        "tools": {"programs": ["curl"]},
+    }
     for megabytes in (50, 500):
         yield f"{megabytes} MB through the proxy", f"set -o pipefail; curl -sf {web.url}/{megabytes} | wc -c", network
 
@@ -99,7 +107,7 @@ def stopping(project):
 def main():
     for path in sys.argv[1:]:
         gate(path)
-    with workplace() as project, Server(lambda request: request.reply(bytes(int(request.path[1:]) * 10**6))) as web:
+    with workplace() as project, downloads() as web:
         stopping(project)
         for command in (["--help"], ["list"], ["policy", "check", "default", "ls"]):
             timed(" ".join(command), functools.partial(project.cli, *command), 5)

@@ -27,7 +27,7 @@ def users(platform):
         yield SimpleNamespace(url=url, **{name: Client(url, value) for name, value in tokens.items()})
 
 
-def test_run_uploads_becomes_an_object_and_brings_the_outputs_back(users, project, monkeypatch):
+def test_run_uploads_becomes_an_object_and_brings_the_outputs_back(users, platform, project, monkeypatch):
     monkeypatch.setenv("ORCHESTRATOR_SERVER", users.url)
     monkeypatch.setenv("ORCHESTRATOR_TOKEN", users.author.token)
     project.model_spec = None
@@ -50,6 +50,9 @@ def test_run_uploads_becomes_an_object_and_brings_the_outputs_back(users, projec
     assert project.json("show", "sent")[0]["status"]["id"] == run["status"]["id"]
     assert '"protect":["large"]' in project.cli("events", "sent").out
     assert "Verified" in project.cli("verify", "sent").out
+    assert platform.cli("prune", "--older-than", "0s", "-l", "orchestrator.dev/name=sent").startswith("Deleted 1 Run ")
+    assert project.json("show", "sent")[0]["status"]["id"] != run["status"]["id"]
+    assert ended(A, run["metadata"]["name"])["phase"] == "Succeeded"
     apply(A, manifest("Policy", "managed", default="deny"))
     clash = project.manifests(manifest("Policy", "managed", **OPEN), script=["true"])
     assert "has a different Policy managed" in project.cli("run", clash, code=2).err
