@@ -29,12 +29,14 @@ class Channels:
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self.open) >= MAX_OPEN:
             return writer.close()
-        self.open[number := next(self.numbers)] = reader, writer
+        number = next(self.numbers)
+        self.open[number] = reader, writer
         return self.notices.add({"kind": "accept", "channel": number})
 
     async def pair(self) -> int:
         ours, theirs = socket.socketpair()
-        self.open[number := next(self.numbers)] = await asyncio.open_connection(sock=ours)
+        number = next(self.numbers)
+        self.open[number] = await asyncio.open_connection(sock=ours)
         self.their_ends[number] = theirs
         return number
 
