@@ -5,18 +5,20 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
-YARDSTICK = [sys.executable, str(Path(__file__).with_name("yardstick.py"))]
+YARDSTICK = [sys.executable, str(Path(__file__).with_name("yardstick.py")), "--repeat=1", "--no-warm-up"]
 # All is as by default: the gate, exec tracking, the record and the result judge.
 OURS = (
     "OPENAI_BASE_URL={base_url} ORCHESTRATOR_HOME=%s orchestrator run --backend docker --model scripted --task '{task}'"
 )
-MEASURES = {
-    "--steps 50 --repeat 3": ["step_ms", "wall_s", "first_request_s", "peak_rss_mb"],
-    "--steps 230 --repeat 1 --no-warm-up": ["step_ms_from_200"],
-    "--steps 20 --runs 20 --repeat 3 --no-warm-up": ["steps_per_wall_s"],
-    "--workload coding --repeat 1 --no-warm-up": ["total_request_bytes", "side_request_bytes", "side_requests"],
-}
+MEASURES = [  # options, rounds, figures
+    ("--steps 2", 1, []),  # to install the peers and fill the caches
+    ("--steps 50", 5, ["step_ms", "wall_s", "first_request_s", "peak_rss_mb"]),
+    ("--steps 230", 3, ["step_ms_from_200"]),
+    ("--steps 20 --runs 20", 9, ["steps_per_wall_s"]),
+    ("--workload coding", 1, ["total_request_bytes", "side_request_bytes", "side_requests"]),
+]
 
 
 def harness(name, options, folder):
@@ -27,14 +29,21 @@ def harness(name, options, folder):
     return ["--side-reply", '{"reason": "ok", "approve": true}', "--command", command]
 
 
+def measure(name, options, folder):
+    command = [*YARDSTICK, *options.split(), *harness(name, options, folder)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["median"]
+
+
 def main(names):
-    print(f"{'':22}" + "".join(f"{name:>16}" for name in names))
+    """The harnesses take turns, so that a slow minute meets them all."""
+    print(f"{'median (least, most)':22}" + "".join(f"{name:>38}" for name in names))
     with tempfile.TemporaryDirectory() as folder:
-        for options, keys in MEASURES.items():
-            commands = ([*YARDSTICK, *options.split(), *harness(name, options, folder)] for name in names)
-            found = [json.loads(subprocess.run(c, stdout=subprocess.PIPE, check=True).stdout) for c in commands]
+        for options, count, keys in MEASURES:
+            rounds = [[measure(name, options, folder) for name in names] for _ in range(count)]
             for key in keys:
-                print(f"{key:22}" + "".join(f"{one['median'][key]:16,}" for one in found), flush=True)
+                columns = ([found[key] for found in column] for column in zip(*rounds, strict=True))
+                cells = (f"{median(values):,} ({min(values):,}, {max(values):,})" for values in columns)
+                print(f"{key:22}" + "".join(f"{cell:>38}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":
