@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from hypothesis import given
+from hypothesis import strategies as st
 
 from orchestrator.controller import orphans, owners
 from orchestrator.controller.controller import LocalController
@@ -21,6 +23,7 @@ from orchestrator.record import audit
 from orchestrator.record import database as databases
 from orchestrator.record.bundle import verify_bundle
 from orchestrator.record.events import digest
+from orchestrator.record.redact import Secrets
 from orchestrator.record.status import Status, StoredRun
 from orchestrator.record.store import Store
 from orchestrator.spec.catalog import Catalog
@@ -124,6 +127,16 @@ def test_a_bundle_verifies_offline_against_the_operators_key_only(project, bundl
     assert bundle["results/outputs/a"] == b"one\n"
     lines = bundle["events.jsonl"].decode().splitlines()
     assert [json.loads(line)["previous"] for line in lines] == [None, *map(digest, lines[:-1])]
+
+
+PIECES = st.lists(st.sampled_from(['canary-é"/', "\\\n😀-secret", *'é"\\\n\ud83d\ude00a']), max_size=6).map("".join)
+
+
+@given(PIECES, PIECES, PIECES)
+def test_a_line_passes_for_clean_only_if_scrubbing_would_change_nothing(secret, key, value):
+    (secrets := Secrets()).add(secret)
+    for data in ({key: [value]}, {key: value + secret}):
+        assert not secrets.is_clean(json.dumps(data)) or secrets.scrub(data) == data
 
 
 def test_verify_names_the_first_event_that_was_changed_dropped_or_moved(project, bundle):

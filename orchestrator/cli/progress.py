@@ -37,7 +37,8 @@ class Progress:
         if isinstance(event, events.RunCreated | events.Resumed):
             metadata, self.active[run_id] = opening(entry)
             self.names[run_id] = metadata["name"]
-        self.active[run_id].apply(entry)
+        if self.is_live and not self.is_batch:  # for the footer
+            self.active[run_id].apply(entry)
         if isinstance(event, events.RunEnded):
             del self.active[run_id]
         if (not self.quiet or isinstance(event, events.ApprovalRequested)) and (line := describe(entry)):

@@ -194,6 +194,8 @@ class Execution:
             await backend.sweep([recorder.status.id], spare=handle.sandbox)
         self.sandboxes = Sandboxes(backend, recorder.status.id, self.budget, self.clock, self.stop)
         image = await self.pin(backend)
+        if agent := self.chats.get("agent"):  # It loads while the sandbox starts. The judges may never be needed.
+            agent.open_source()
         gate = Gate(plan.rules, spec.goal, self.chats.get("commandJudge"), self.approvals, recorder)
         self.setting = setting = Setting(spec.sandbox, image, plan.policies, gate, self.work.inputs, spec.setup)
         setting.skills = {
@@ -284,8 +286,6 @@ class Execution:
         meter, chats = Meter(self.recorder.emit, self.budget.check_spending, self.past.call_ids), {}
         for job, entry in self.plan.models.items():
             open_source = self.host.models.opener(entry.manifest.spec, self.plan.secrets, self.past.replies)
-            if job == "agent":  # The others may never be needed.
-                open_source()
             chats[job] = MeteredChat(entry.manifest.spec, open_source, meter, TIER_OF_JOB.get(job))
         return chats
 
@@ -317,7 +317,7 @@ class Execution:
             image=image.name,
             image_digest=image.digest,
             models=plan.model_pins(),
-            policies=plan.policy_pins(),
+            policies=[policy.pin for policy in plan.policies],
             skills={skill.reference: skill.digest for skill in plan.skills},
             tools=[*tools.builtin, *(f"{wanted.server}/{name}" for wanted in tools.mcp for name in wanted.tools)],
             programs=image.programs,

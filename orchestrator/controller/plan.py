@@ -102,17 +102,6 @@ class Plan:
             pins[role] = {"name": entry.manifest.name, "source": entry.source, **about}
         return pins
 
-    def policy_pins(self) -> list[Json]:
-        return [
-            {
-                "name": p.name,
-                "source": p.source,
-                "digest": p.spec.digest,
-                "spec": p.spec.dump(exclude_defaults=True),
-            }
-            for p in self.policies
-        ]
-
 
 class Planner:
     def __init__(

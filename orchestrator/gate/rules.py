@@ -86,7 +86,13 @@ class Rules:
     def __init__(self, name: str, spec: PolicySpec) -> None:
         self.name, self.spec = name, spec
         self.for_tools = [rule for rule in spec.rules if rule.tool]
-        self.for_programs = [(word_glob(*rule.program_globs), rule) for rule in spec.rules if not rule.tool]
+        for_programs = [(word_glob(*rule.program_globs), rule) for rule in spec.rules if not rule.tool]
+        self.allowing = [(is_program, rule) for is_program, rule in for_programs if rule.decision == "allow"]
+        self.restricting = [
+            (is_program, set(map(posixpath.basename, rule.program_globs)), rule)
+            for is_program, rule in for_programs
+            if rule.decision != "allow"
+        ]
         self.restricts = spec.default != "allow" or any(rule.decision != "allow" for rule in spec.rules)
 
     @classmethod
@@ -101,8 +107,7 @@ class Rules:
     @property
     def watched(self) -> list[str]:
         """The programs whose nested execs need a decision."""
-        rules = [rule for _, rule in self.for_programs if rule.nested and rule.decision != "allow"]
-        globs = [posixpath.basename(glob) for rule in rules for glob in rule.program_globs]
+        globs = sorted(glob for _, names, rule in self.restricting if rule.nested for glob in names)
         as_module = any(word_glob(*globs)(name) for name in ("pip", "pytest", "venv", "twine", "uv", "poetry"))
         return [*globs, *["python*"] * as_module]
 
@@ -148,14 +153,9 @@ class Rules:
 
     def restrictions(self, command: Command, nested: bool = False) -> Iterator[Verdict]:
         for view in filter(None, (command, module_command(command))):
-            for is_program, rule in self.for_programs:
-                if rule.decision == "allow" or (nested and not rule.nested):
-                    continue
-                if not (
-                    is_program(view.name)
-                    or is_program(view.program)
-                    or view.name in map(posixpath.basename, rule.program_globs)
-                ):
+            for is_program, names, rule in self.restricting:
+                is_named = view.name in names or is_program(view.name) or is_program(view.program)
+                if not is_named or (nested and not rule.nested):
                     continue
                 if fits(rule, view, surely=True):
                     yield self.verdict(rule, str(command))
@@ -165,8 +165,8 @@ class Rules:
 
     def permissions(self, command: Command, folders: Folders) -> Iterator[Verdict]:
         spellings = folders.spellings(command.program)
-        for is_program, rule in self.for_programs:
-            if rule.decision != "allow" or not all(map(is_program, spellings)):
+        for is_program, rule in self.allowing:
+            if not all(map(is_program, spellings)):
                 continue
             if fits(rule, command, surely=True) and (not rule.within or folders.hold(command, rule.within)):
                 yield self.verdict(rule, str(command))

@@ -20,6 +20,8 @@ T = TypeVar("T")
 Listener = Callable[[Entry], None]
 FLUSH_SECONDS, STATUS_SECONDS = 0.05, 0.5
 OUTAGE_SECONDS = 240  # for which a Run waits for a shared database to come back
+# ASCII JSON: no NUL for a database to choke on, and no control character for a terminal to obey.
+as_line = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat).encode
 
 
 async def patiently(use_store: Callable[[], T]) -> T:
@@ -104,9 +106,6 @@ class Recorder:
 
     def _chain(self, event: Event) -> Entry:
         now, seq = datetime.now(UTC), len(self.digests) + 1
-        data = event.model_dump(exclude_none=True)
-        if (scrubbed := self.secrets.scrub(data)) != data:
-            event = type(event).model_validate(scrubbed)
         fields = {
             "schema": SCHEMA_VERSION,
             "run": self.status.id,
@@ -114,10 +113,10 @@ class Recorder:
             "time": now.isoformat(),
             "previous": self.digests[-1] if self.digests else None,
             "type": type(event).__name__,
-            "data": scrubbed,
+            "data": (data := event.model_dump(exclude_none=True)),
         }
-        # ASCII JSON: no NUL for a database to choke on, and no control character for a terminal to obey.
-        line = json.dumps(fields, separators=(",", ":"), default=datetime.isoformat)
+        if not self.secrets.is_clean(line := as_line(fields)) and (scrubbed := self.secrets.scrub(data)) != data:
+            event, line = type(event).model_validate(scrubbed), as_line(fields | {"data": scrubbed})
         self.digests.append(digest(line))
         self.status.apply(entry := Entry(self.status.id, seq, now, event, line))
         return entry

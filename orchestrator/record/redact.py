@@ -27,12 +27,14 @@ class Secrets:
 
     def __init__(self, fetched: dict[str, str] | None = None) -> None:
         self.known: list[str] = []
+        self.signs = ["\\ud"]  # in ASCII JSON, of what `scrub` would change; this one is half of a character
         self.fetched = fetched or {}
         """Values of Kubernetes Secrets, by NAMESPACE/NAME/KEY."""
 
     def add(self, secret: str) -> str:
         if len(secret) >= MIN_LENGTH and secret not in DUMMY_KEYS:
             self.known = sorted({*self.known, *spellings(secret)}, key=len, reverse=True)
+            self.signs = list({*self.signs, *(json.dumps(known)[1:-1] for known in self.known)})
         return secret
 
     def read(self, reference: SecretRef) -> str:
@@ -60,6 +62,10 @@ class Secrets:
         for secret in self.known:
             text = text.replace(secret, MARK)
         return text
+
+    def is_clean(self, ascii_json: str) -> bool:
+        """Much quicker than `scrub`, and true only if that would change nothing."""
+        return not any(sign in ascii_json for sign in self.signs)
 
     def scrub(self, value: Any) -> Any:
         """Redacts all text in JSON data, and replaces what UTF-8 cannot hold."""

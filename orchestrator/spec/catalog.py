@@ -31,6 +31,17 @@ class ResolvedPolicy:
     restricts_execs: bool = False
     """By rules of the user's own. The bundled ones only repeat what the walls hold."""
 
+    @functools.cached_property
+    def pin(self) -> Json:
+        """For the record. The Runs of a batch share it."""
+        spec = self.spec
+        return {
+            "name": self.name,
+            "source": self.source,
+            "digest": spec.digest,
+            "spec": spec.dump(exclude_defaults=True),
+        }
+
 
 @functools.cache
 def bundled_policies() -> list[Sourced[Manifest]]:

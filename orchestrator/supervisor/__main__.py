@@ -2,7 +2,7 @@
 
 import sys
 
-# Imports wait until they are needed: two interpreters start for each sandbox.
+# Imports wait until they are needed, since each sandbox pays for them.
 command, *arguments = sys.argv[1:]
 bytearray(2**20)  # Once it has freed so much, glibc stops mapping and unmapping a buffer for every read.
 if command == "relay":
@@ -10,10 +10,12 @@ if command == "relay":
 
     relay()
 elif command == "serve":
-    sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio does without it
     import gc
 
+    from .lean import spare_imports
+
     gc.disable()  # Imports leave no garbage, and what is frozen stays shared with the forks.
+    spare_imports()
     from .server import serve
 
     gc.freeze()

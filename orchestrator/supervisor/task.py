@@ -46,7 +46,8 @@ class Shell:
         self.theirs = [waiting, printed, empty]
 
     async def spawn(self, worker: Worker, file: str, env: dict[str, str]) -> Shell:
-        request = {"op": "spawn", "file": file, "argv": [os.path.basename(file), "-c", WAIT_FOR_COMMAND], "env": env}
+        # Called by its bare name, bash would search PATH for itself. The last word is its name in messages.
+        request = {"op": "spawn", "argv": [file, "-c", WAIT_FOR_COMMAND, os.path.basename(file)], "env": env}
         try:
             self.pid = (await worker.ask(request, descriptors=self.descriptors))[0]["pid"]
         except Refused:
@@ -79,7 +80,7 @@ class Task:
 
     def __init__(self, notices: Notices, settings: Message) -> None:
         self.notices, self.env, self.rlimits = notices, settings["env"], settings["rlimits"]
-        self.shell_file = next(filter(os.path.exists, ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")), "/bin/sh")
+        self.shell_file = next(filter(os.path.exists, ("/usr/bin/bash", "/bin/bash", "/usr/local/bin/bash")), "/bin/sh")
         self.env.setdefault("SHELL", self.shell_file)  # or bash would look the user up, for each command
         self.resources = Resources(**settings["resources"])
         self.observer = Observer(notices, self.env["PATH"], settings["watched"], settings["execute"])

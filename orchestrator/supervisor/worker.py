@@ -123,7 +123,7 @@ def spawn(request: Message, descriptors: list[int]) -> Frame:
         os.close(descriptor)
     try:
         pid = os.posix_spawn(
-            request["file"],
+            request["argv"][0],
             request["argv"],
             request["env"],
             file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(moved)],

@@ -113,11 +113,12 @@ def test_the_task_cannot_signal_trace_or_impersonate_the_supervisor(each, landlo
         "python3 -c 'import ctypes, os; print([ctypes.CDLL(None).ptrace(16, pid, 0, 0) for pid in (1, '$PPID')])'",
         f"python3 -c \"import socket, struct; s = socket.socket(1); s.connect('\\0orchestrator'); {hello}; print(s.recv(99))\" 2>&1 | tail -1",
         "echo alive",
+        "for n in $(seq 0 20); do (exec 3>>/proc/1/fd/$n || exec 3</proc/1/fd/$n) 2>/dev/null && echo $n; done; ls /proc/self/fd | xargs",
     )
     assert "hit" not in run.outputs[0]
     assert run.outputs[1:3] == ["6\n", "[-1, -1]\n"]
     assert run.outputs[3].startswith(("b''", "PermissionError", "ConnectionRe"))
-    assert run.outputs[4] == "alive\n"
+    assert run.outputs[4:] == ["alive\n", "0 1 2 3\n"]  # The stream is among the supervisor's descriptors.
 
 
 @pytest.mark.parametrize("abi", [1, 2, 99])
