@@ -25,7 +25,7 @@ crds: install
 images: install
 	@REGISTRY="$(REGISTRY)" TAG="$(TAG)" scripts/images.sh
 
-# About 45 minutes. It installs the peers into a cache of their own.
+# About 30 minutes. It installs the peers into a cache of their own.
 bench:
 	@scripts/setup.sh test
 	PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python -m benchmarks.compare

@@ -29,9 +29,13 @@ def harness(name, options, folder):
     return ["--side-reply", '{"reason": "ok", "approve": true}', "--command", command]
 
 
-def measure(name, options, folder):
+def measure(name, options, folder, retries=2):
     command = [*YARDSTICK, *options.split(), *harness(name, options, folder)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["median"]
+    while True:  # A peer's failed round is made again, which can only flatter it.
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=name == "orchestrator" or not retries)
+        if not done.returncode:
+            return json.loads(done.stdout)["median"]
+        retries -= 1
 
 
 def main(names):

@@ -1,7 +1,6 @@
 """Any endpoint that speaks OpenAI's Chat Completions.
 
-Not through OpenAI's SDK, which takes longer to load than a sandbox to start, and more time for a request than all
-the rest of a step.
+Not through OpenAI's SDK, which takes longer to load than a sandbox to start, and a third of a batch's time here.
 """
 
 import asyncio
