@@ -1,8 +1,10 @@
 """What only containers can do."""
 
 import json
+import time
 
 import pytest
+from docker import APIClient
 
 from orchestrator.sandbox.docker.images import TAGS
 from tests.faults.sandboxes import Sandboxes
@@ -101,6 +103,18 @@ def test_someone_who_attaches_and_leaves_does_not_strand_the_run(on_docker):
     assert Sandboxes("docker", "").close_stdin(container)
     assert process.wait(60) == 0
     assert on_docker.outcome().outputs[1] == "once\n 10 11 10 11 10 11\n"
+
+
+def test_nor_does_someone_who_does_so_just_as_it_starts(on_docker, monkeypatch):
+    def start(api, name):
+        real(api, name)
+        if not name.startswith("orchestrator-staging"):
+            assert Sandboxes("docker", "").close_stdin(name)
+            time.sleep(1)
+
+    real = APIClient.start
+    monkeypatch.setattr(APIClient, "start", start)
+    assert on_docker.script("true").end == "Succeeded"
 
 
 def test_the_minimal_image_has_the_core_set_alone(on_docker):

@@ -140,18 +140,24 @@ class Container(Warm):
         self.errors = bytearray()
 
     async def start(self) -> None:
-        def start_all() -> None:
+        engine, labels = self.engine, {"Labels": {f"{LABEL}.run": self.blueprint.run_id}}
+
+        def create() -> None:
             image, files = self.blueprint.image.digest, self.blueprint.skills
-            skills = Volumes(self.engine).skills(image, files) if files else {}
-            configs = {self.services[service.name]: self.service_config(service) for service in self.spec.services}
-            for name, config in {self.name: self.config(skills), **configs}.items():
-                self.engine.create(name, {**config, "Labels": {f"{LABEL}.run": self.blueprint.run_id}})
-                self.engine.api.start(name)
+            engine.create(self.name, self.config(Volumes(engine).skills(image, files) if files else {}) | labels)
+
+        def start_all() -> None:
+            engine.api.start(self.name)
+            for service in self.spec.services:
+                engine.create(name := self.services[service.name], self.service_config(service) | labels)
+                engine.api.start(name)
 
         if not self.was_started:
             self.was_started = True
-            await self.engine.see_through(start_all)
-            self.opened = await self.engine.attach(self.name, self.errors)
+            await engine.see_through(create)
+            # Before the start, since Docker drops what nobody is attached to hear: an error, or the stream's end.
+            self.opened = await engine.attach(self.name, self.errors)
+            await engine.see_through(start_all)
 
     async def warm_up(self) -> None:
         await self.start()
