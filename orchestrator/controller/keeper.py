@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from orchestrator.agent.account import Account
 from orchestrator.agent.work import Work
-from orchestrator.controller.results import Results
+from orchestrator.controller.results import PATCH, REPORT, Results
 from orchestrator.errors import Stop
 from orchestrator.record.events import ResultsSaved
 from orchestrator.record.recorder import Recorder, patiently
@@ -40,7 +40,7 @@ class Keeper:
         self.writing = asyncio.Lock()
 
     async def keep_saving(self, sandbox: Sandbox, account: Account) -> None:
-        seen = None
+        seen, has_told = None, False
         while True:
             await asyncio.sleep(self.spec.limits.checkpoint)
             if seen == (state := (sandbox.calls, sandbox.is_busy)) and not sandbox.is_busy:
@@ -48,8 +48,12 @@ class Keeper:
             # Files change under it, so an attempt may fail. The verified work is never touched.
             with contextlib.suppress(Stop), await sandbox.changes(self.work.wanted, live=True) as changes:
                 (draft := copy.copy(self.work)).take(changes)
-                await self.write(self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}"), draft)
-                seen = state
+                report = self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}")
+                if not (errors := (await self.write(report, draft, is_last=False)).errors):
+                    seen = state
+                elif not has_told:
+                    self.recorder.note(f"a checkpoint could not be saved whole: {errors[0]}")
+                has_told = bool(errors)
 
     async def collect(self, bench: Bench, restore: bool) -> None:
         self.work.is_collected = False
@@ -63,13 +67,15 @@ class Keeper:
                 f"the latest changes could not be fetched: {str(problem) or 'the sandbox does not answer'}"
             )
 
-    async def write(self, report: str, work: Work | None) -> Results:
+    async def write(self, report: str, work: Work | None, is_last: bool = True) -> Results:
         """Without work, only the report changes, and the last checkpoint's files stay."""
         async with self.writing:
             await self.recorder.commit()  # A controller that has lost the Run stops here.
             results = Results(self.folder)
             saved = await in_thread(lambda: results.draft(report, work, self.saved, 2 * self.spec.sandbox.disk))
-            if self.in_store:
+            if not is_last and not {REPORT, PATCH} <= results.digests.keys():
+                await in_thread(results.discard)  # It would list changes that it does not hold.
+            elif self.in_store:
                 await in_thread(lambda: results.move_in(saved))
                 await self.put_in_store(saved)
             else:

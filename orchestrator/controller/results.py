@@ -70,7 +70,7 @@ class Results:
         """Each part is tried whatever became of the others."""
         if earlier:
             Results(self.target).complete(earlier)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self.discard()
         self.write(REPORT, [inert(report).strip().encode() + b"\n"])
         changes = self.save_work(work, room) if work else earlier.changes if earlier else {}
         kept = earlier.digests if earlier and (self.errors or not work) else {}
@@ -96,6 +96,9 @@ class Results:
                     os.replace(self.folder / name, self.target / name)
         except OSError as error:
             self.errors.append(f"{self.target}: {error.strerror}")
+        self.discard()
+
+    def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def move_whole(self, name: str) -> bool:

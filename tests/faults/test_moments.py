@@ -1,5 +1,6 @@
 """Moments at which a fault once did harm, each met on purpose, since a seed cannot bring one back."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -7,7 +8,9 @@ import sys
 
 import pytest
 
+from orchestrator.agent.work import Work
 from orchestrator.controller import orphans, owners
+from orchestrator.errors import Stop
 from orchestrator.spec.data import sha256
 from tests.conftest import require
 from tests.support.project import OPEN
@@ -50,6 +53,24 @@ def test_a_run_that_was_being_cancelled_does_not_go_on_with_its_command_killed(p
     assert process.wait(120) == -signal.SIGKILL
     project.cli("resume", "job", code=130)
     assert project.outcome().events("ResultsSaved")[-1].changes == {"a": "added"}
+
+
+def test_a_checkpoint_without_its_patch_is_not_recorded_but_told_of_and_made_again(project, monkeypatch):
+    def full_at_first(work, file, without=()):
+        if len(attempts := vars(full_at_first).setdefault("attempts", [])) < 2:
+            attempts.append(work)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(work, file, without)
+
+    def cancel_once_saved(controller, entry):
+        if type(entry.event).__name__ == "ResultsSaved":
+            controller.stop_all(Stop("Cancelled", "that will do"))
+
+    real = Work.write_patch
+    monkeypatch.setattr(Work, "write_patch", full_at_first)
+    run = project.script("echo kept > a; sleep 600", limits={"checkpoint": "200ms"}, during=cancel_once_saved)
+    assert "changes.patch" in run.events("ResultsSaved")[0].digests
+    assert run.notes.count("a checkpoint could not be saved whole: changes.patch: [Errno 28]") == 1
 
 
 def test_a_run_that_had_not_started_keeps_its_backend_and_its_folder(on_local):
