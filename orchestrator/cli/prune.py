@@ -1,5 +1,6 @@
 """The prune command."""
 
+import contextlib
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -38,7 +39,7 @@ def prune(
     store, before = open_store(), moment(older_than)
     chosen = (store.within([namespace]) if namespace else store).runs(selector)
     runs = [run for run in chosen if run.status.finished_at and run.status.finished_at < before]
-    if not dry_run:
+    if runs and not dry_run:
         remove(store, runs)
     volumes = [] if selector or namespace else wait_for(stale_volumes(before, dry_run))
     if as_json:
@@ -50,11 +51,9 @@ def prune(
 
 def moment(age: str) -> datetime:
     """A bare number is seconds elsewhere, but whoever types 30 here means days, and would lose nearly all."""
-    try:
+    with contextlib.suppress(ValueError, OverflowError):
         if age.strip()[-1:].isalpha():
             return datetime.now(UTC) - timedelta(seconds=parse_duration(age.strip()))
-    except (ValueError, OverflowError):
-        pass
     raise InvalidInput(f"--older-than {age:.80}: write an age with its unit, such as 30d or 12h")
 
 

@@ -105,12 +105,13 @@ class LiveModel:
         return ModelError(f"cannot reach {self.place}: {detail:.300}{hint}", transient=not lasting)
 
     def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> ModelError:
-        status, error, code = response.status, body.decode(errors="replace"), None
+        error: object = body.decode(errors="replace")
         with contextlib.suppress(*UNREADABLE):
             error = (answer := json.loads(body)).get("error", answer)
-            code = answer.get("error", answer).get("code")
-        message = f"{self.place} answered {status}: {explanation(error):.1000}"
-        if status == 413 or (status in (400, 422, 500) and CONTEXT_FULL(f"{explanation(error)} {code}")):
+        status, detail = response.status, explanation(error)
+        code = error.get("code") if isinstance(error, dict) else None
+        message = f"{self.place} answered {status}: {detail:.1000}"
+        if status == 413 or (status in (400, 422, 500) and CONTEXT_FULL(f"{detail} {code}")):
             return ContextFull(message)
         transient = (status in (408, 409, 429) or status >= 500) and code != "insufficient_quota"
         return ModelError(message, transient, retry_after(response.headers.get("retry-after", "")))

@@ -27,14 +27,15 @@ class Secrets:
 
     def __init__(self, fetched: dict[str, str] | None = None) -> None:
         self.known: list[str] = []
-        self.signs = ["\\ud"]  # in ASCII JSON, of what `scrub` would change; this one is half of a character
+        self.signs = {"\\ud"}  # in ASCII JSON, of what `scrub` would change; this one is half of a character
         self.fetched = fetched or {}
         """Values of Kubernetes Secrets, by NAMESPACE/NAME/KEY."""
 
     def add(self, secret: str) -> str:
         if len(secret) >= MIN_LENGTH and secret not in DUMMY_KEYS:
-            self.known = sorted({*self.known, *spellings(secret)}, key=len, reverse=True)
-            self.signs = list({*self.signs, *(json.dumps(known)[1:-1] for known in self.known)})
+            forms = spellings(secret)
+            self.known = sorted({*self.known, *forms}, key=len, reverse=True)
+            self.signs = self.signs | {json.dumps(form)[1:-1] for form in forms}  # not in place: threads add too
         return secret
 
     def read(self, reference: SecretRef) -> str:

@@ -58,20 +58,23 @@ class Connections:
     def on_loopback(self, host: str, port: int) -> None:
         if port not in self.opened and port not in self.unanswered:
             self.opened |= bound_ports()
-        self.unanswered[port] = host
         if port in self.opened:
-            self.conclude(port)
+            self.conclude(host, port)
+        else:
+            self.unanswered[port] = host
 
     def settle(self) -> None:
         """Waiting for one's own server to come up is no attempt on the host's; a port that never opened may be."""
         if self.unanswered:
             self.opened |= bound_ports()
-        for port in list(self.unanswered):
-            self.conclude(port)
+        for port, host in list(self.unanswered.items()):
+            self.conclude(host, port)
 
-    def conclude(self, port: int) -> None:
-        self.report("direct", self.unanswered.pop(port), port, allowed=port in self.opened)
-        self.served |= {port} & self.opened
+    def conclude(self, host: str, port: int) -> None:
+        self.unanswered.pop(port, None)
+        if is_own := port in self.opened:
+            self.served.add(port)
+        self.report("direct", host, port, allowed=is_own)
 
     def divert_to_resolver(self, call: Call) -> bool:
         """Swaps the task's socket for one that leads here, to learn which name it wants."""

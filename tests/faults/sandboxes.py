@@ -25,7 +25,8 @@ def daemon():
 class Sandboxes:
     def __init__(self, backend, run_id):
         self.backend, self.run_id, self.prefix = backend, run_id, f"orchestrator-{run_id}-"
-        self.closed, self.folders = set(), {}
+        self.closed = set()  # containers whose stdin has been closed
+        self.folders = {}
         """Each one's /tmp, by its supervisor's pid. Held open, it can still be read when the sandbox is gone."""
 
     def containers(self):

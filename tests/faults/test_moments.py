@@ -57,7 +57,7 @@ def test_a_run_that_was_being_cancelled_does_not_go_on_with_its_command_killed(p
 
 def test_a_checkpoint_without_its_patch_is_not_recorded_but_told_of_and_made_again(project, monkeypatch):
     def full_at_first(work, file, without=()):
-        if len(attempts := vars(full_at_first).setdefault("attempts", [])) < 2:
+        if len(attempts) < 2:
             attempts.append(work)
             raise OSError(errno.ENOSPC, "No space left on device")
         real(work, file, without)
@@ -66,7 +66,7 @@ def test_a_checkpoint_without_its_patch_is_not_recorded_but_told_of_and_made_aga
         if type(entry.event).__name__ == "ResultsSaved":
             controller.stop_all(Stop("Cancelled", "that will do"))
 
-    real = Work.write_patch
+    real, attempts = Work.write_patch, []
     monkeypatch.setattr(Work, "write_patch", full_at_first)
     run = project.script("echo kept > a; sleep 600", limits={"checkpoint": "200ms"}, during=cancel_once_saved)
     assert "changes.patch" in run.events("ResultsSaved")[0].digests
