@@ -25,7 +25,8 @@ SHARED_MEMORY = 64 * MIB
 SUPERVISOR_MEMORY = 96 * MIB
 SPARE_PIDS = 32
 # In a container the supervisor brings its own loader, libraries and interpreter.
-SUPERVISOR = [f"{RUNTIME}/lib/ld.so", "--library-path", f"{RUNTIME}/lib", f"{RUNTIME}/bin/python", "-ISm", "supervisor"]
+INTERPRETER = [f"{RUNTIME}/lib/ld.so", "--library-path", f"{RUNTIME}/lib", f"{RUNTIME}/bin/python"]
+SUPERVISOR = [*INTERPRETER, "-ISc", "from supervisor.bundle import main; main()"]
 # The image's variables are for the task; these would reach into the supervisor.
 CLEAN_ENV = {"LD_PRELOAD": "", "LD_AUDIT": "", "LC_ALL": "C"}
 NAME_FILES = {  # in /etc

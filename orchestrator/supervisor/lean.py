@@ -1,15 +1,7 @@
-"""Imports are most of a supervisor's start. This spares it those that asyncio does not need, and any done twice."""
+"""Imports are most of a supervisor's start. This spares it those that asyncio does not need."""
 
 import sys
 from types import ModuleType
-from zipimport import zipimporter
-
-
-class Archive(zipimporter):
-    def get_filename(self, fullname: str) -> str:
-        """The original loads the module to tell, and then once more to run it."""
-        path = f"{self.archive}/{self.prefix}{fullname.rpartition('.')[2]}"
-        return f"{path}/__init__.py" if self.is_package(fullname) else f"{path}.py"
 
 
 class Deferred(ModuleType):
@@ -31,8 +23,6 @@ class Silence:
 
 
 def spare_imports() -> None:
-    sys.path_hooks.insert(0, Archive)
-    sys.path_importer_cache.clear()
     sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio does without it
     known: dict[str, dict[str, object]] = {
         "logging": {"getLogger": lambda _: Silence(), "DEBUG": 10},

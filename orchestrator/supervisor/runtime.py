@@ -16,8 +16,10 @@ import sys
 import sysconfig
 import zipfile
 
+from .bundle import MODULES
+
+BEFORE_THE_BUNDLE = ("encodings/", "supervisor/__init__.py", "supervisor/bundle.py")
 ALSO_NEEDED = [
-    "runpy",
     "encodings.idna",
     "encodings.ascii",
     "encodings.latin_1",
@@ -28,8 +30,16 @@ ALSO_NEEDED = [
 
 def compiled(name: str, file: str) -> bytes:
     with open(file, "rb") as source:
-        code = compile(source.read(), name, "exec", dont_inherit=True, optimize=2)
-    return importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+        return marshal.dumps(compile(source.read(), name, "exec", dont_inherit=True, optimize=2))
+
+
+def write_bundle(path: str, modules: dict[str, bytes]) -> None:
+    index, end = {}, 0
+    for file, code in modules.items():
+        name, start, end = file.removesuffix(".py").replace("/", "."), end, end + len(code)
+        index[name.removesuffix(".__init__")] = name.endswith(".__init__"), start, end
+    with open(path, "wb") as bundle:
+        bundle.writelines([marshal.dumps(index), *modules.values()])
 
 
 def copy_runtime(target: str) -> None:
@@ -44,13 +54,13 @@ def copy_runtime(target: str) -> None:
     needed |= {f"supervisor/{os.path.basename(f)}": f for f in glob.glob(f"{os.path.dirname(__file__)}/*.py")}
     os.makedirs(f"{library}/lib-dynload")
     shutil.copy(os.__file__, library)  # by which the interpreter knows its home
-    # Python looks in this archive first. Each of a hundred files would cost several walks from the root.
+    modules = {name: compiled(name, file) for name, file in sorted(needed.items()) if name.endswith(".py")}
+    for name in needed.keys() - modules.keys():
+        shutil.copy(needed[name], f"{library}/{name}")
     with zipfile.ZipFile(f"{target}/lib/python{sys.version_info.major}{sys.version_info.minor}.zip", "w") as archive:
-        for name, file in sorted(needed.items()):
-            if name.endswith(".py"):
-                archive.writestr(name + "c", compiled(name, file))
-            else:
-                shutil.copy(file, f"{library}/{name}")
+        for name in [name for name in modules if name.startswith(BEFORE_THE_BUNDLE)]:
+            archive.writestr(name + "c", importlib.util.MAGIC_NUMBER + bytes(12) + modules.pop(name))
+    write_bundle(f"{target}/{MODULES}", modules)
 
     os.makedirs(f"{target}/bin")
     shutil.copy(sys.executable, f"{target}/bin/python")
