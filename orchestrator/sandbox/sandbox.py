@@ -176,13 +176,15 @@ class Sandbox:
                 await asyncio.sleep(0.05)
 
     async def aclose(self) -> None:
-        await self.detach()
-        await self.instance.remove()
+        try:
+            await self.detach(for_good=True)
+        finally:
+            await self.instance.remove()
 
-    async def detach(self) -> None:
+    async def detach(self, for_good: bool = False) -> None:
         for task in self._tasks:
             task.cancel()
-        await self.stream.close()  # First, so that no task waits for a last answer from a sandbox that hangs.
+        await self.stream.close(for_good)  # First, so that no task waits for a last answer from a sandbox that hangs.
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:

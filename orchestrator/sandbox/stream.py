@@ -13,6 +13,7 @@ from orchestrator.supervisor.protocol import Refused, encode, read_frame
 
 Frame = tuple[Json, bytes]
 HANDSHAKE_SECONDS, HANDSHAKES = 60, 5
+EXIT_SECONDS = 1
 
 
 class DiskFull(Refused):
@@ -56,6 +57,7 @@ class Stream:
         async with asyncio.timeout(HANDSHAKE_SECONDS):
             for _ in range(HANDSHAKES):
                 reader, self.writer = await self.instance.connect()
+                self.reader = reader
                 hello = encode({"epoch": next(self.epochs)}, self.instance.address.secret.encode())
                 self.writer.writelines([hello, *(frame for frame, _ in self.pending.values())])
                 with contextlib.suppress(OSError, EOFError, ValueError):
@@ -126,13 +128,26 @@ class Stream:
             self.writer.transport.abort()
             self.writer = None
 
-    async def close(self) -> None:
-        self.lost = self.lost or Stop("SandboxLost", "the sandbox has been closed")
-        if self.reading:
-            self.reading.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await self.reading
-        self.disconnect()
+    async def close(self, for_good: bool = False) -> None:
+        is_sound, self.lost = not self.lost, self.lost or Stop("SandboxLost", "the sandbox has been closed")
+        try:
+            if self.reading:
+                self.reading.cancel()
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self.reading
+                if for_good and is_sound:
+                    await self.dismiss()
+        finally:
+            self.disconnect()
+
+    async def dismiss(self) -> None:
+        """A runtime starts one more program to kill a container, which one that exits by itself spares it."""
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(EXIT_SECONDS):
+                if self.writer:
+                    self.writer.write(encode({"op": "exit", "id": next(self.ids)}))
+                    while await self.reader.read(2**16):
+                        pass
 
 
 class Channel:

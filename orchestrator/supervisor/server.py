@@ -148,6 +148,9 @@ class Supervisor:
             self.loop.call_later(request["seconds"] + COLLECTION_SECONDS, os._exit, 0),
         ]
 
+    async def do_exit(self, *_: object) -> None:
+        os._exit(0)
+
     async def do_listen(self, *_: object) -> Frame:
         return {"port": await self.channels.listen()}, b""
 
