@@ -1,5 +1,6 @@
 """The commands by name. A command's module is loaded only when it is called."""
 
+import importlib
 import sys
 
 from cyclopts import App, CycloptsError, Parameter
@@ -50,6 +51,11 @@ def application() -> App:
     for order, (name, (target, summary)) in enumerate(COMMANDS.items()):
         app.command(f"orchestrator.cli.{target}", name=name, help=summary, sort_key=order)
     return app
+
+
+def load(arguments: list[str]) -> None:
+    if arguments and arguments[0] in COMMANDS:
+        importlib.import_module(f"orchestrator.cli.{COMMANDS[arguments[0]][0].partition(':')[0]}")
 
 
 def complain(message: str) -> None:

@@ -35,6 +35,8 @@ class Engine:
         def connect() -> docker.APIClient:
             api = docker.from_env(timeout=5, max_pool_size=32).api
             api.timeout = 120
+            # Or each request to a local socket would read all the variables, twice, for a proxy.
+            api.trust_env = not api.base_url.startswith("http+docker:")
             return api
 
         try:
