@@ -12,10 +12,7 @@ if command == "relay":
 elif command == "serve":
     import gc
 
-    from .lean import spare_imports
-
     gc.disable()  # Imports leave no garbage, and what is frozen stays shared with the forks.
-    spare_imports()
     from .server import serve
 
     gc.freeze()

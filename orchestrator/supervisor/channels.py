@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import itertools
 import socket
 
 from .notices import Notices
+from .streams import READ_AHEAD, Stream, accept_on
 
 MAX_OPEN = 128
 
@@ -15,44 +14,41 @@ MAX_OPEN = 128
 class Channels:
     def __init__(self, notices: Notices) -> None:
         self.notices = notices
-        self.open: dict[int, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
+        self.open: dict[int, Stream] = {}
         self.numbers = itertools.count(1)
         self.their_ends: dict[int, socket.socket] = {}
 
-    async def listen(self) -> int:
+    def listen(self) -> int:
         listener = socket.socket()
         listener.bind(("127.0.0.1", 0))
-        self.server = await asyncio.start_server(self.accept, sock=listener, limit=2**18)
+        accept_on(listener, self.accept)
         port: int = listener.getsockname()[1]
         return port
 
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(self, stream: Stream) -> None:
         if len(self.open) >= MAX_OPEN:
-            return writer.close()
+            return stream.close()
         number = next(self.numbers)
-        self.open[number] = reader, writer
+        self.open[number] = stream
         return self.notices.add({"kind": "accept", "channel": number})
 
-    async def pair(self) -> int:
+    def pair(self) -> int:
         ours, theirs = socket.socketpair()
         number = next(self.numbers)
-        self.open[number] = await asyncio.open_connection(sock=ours)
+        self.open[number] = Stream.of(ours)
         self.their_ends[number] = theirs
         return number
 
     async def receive(self, number: int) -> bytes:
-        with contextlib.suppress(OSError, KeyError):
-            return await self.open[number][0].read(2**19)
-        return b""
+        return await stream.read(READ_AHEAD) if (stream := self.open.get(number)) else b""
 
     async def send(self, number: int, data: bytes) -> bool:
-        with contextlib.suppress(OSError, KeyError):
-            writer = self.open[number][1]
-            writer.write(data)
-            await writer.drain()
-            return True
-        return False
+        if not (stream := self.open.get(number)):
+            return False
+        stream.write(data)
+        await stream.drained
+        return not stream.is_broken
 
     def close(self, number: int) -> None:
-        if ends := self.open.pop(number, None):
-            ends[1].close()
+        if stream := self.open.pop(number, None):
+            stream.close()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
 import re
 import socket
 import struct
 
+from . import loop
 from .calls import PROCEED, Call
 from .notices import Notices
 from .seccomp import NUMBERS
@@ -27,7 +27,7 @@ class Connections:
         self.resolver = socket.socket(type=socket.SOCK_DGRAM)
         self.resolver.bind(("127.0.0.1", 0))
         self.resolver.setblocking(False)
-        asyncio.get_running_loop().add_reader(self.resolver, self.refuse_lookup)
+        loop.watch(self.resolver.fileno(), self.refuse_lookup)
 
     def on_bind(self, call: Call) -> None:
         """The kernel's tables would miss a server that comes and goes between two looks at them."""
@@ -88,7 +88,7 @@ class Connections:
     def refuse_lookup(self) -> None:
         with contextlib.suppress(OSError):
             query, sender = self.resolver.recvfrom(512)
-            if self.notices.room.is_set():
+            if self.notices.room.is_set:
                 self.report("dns", queried_name(query) or "(unreadable query)")
                 self.resolver.sendto(query[:2] + b"\x81\x83" + query[4:], sender)  # no such name
 

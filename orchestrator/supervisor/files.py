@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING, BinaryIO
 
 from .protocol import Refused
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import BinaryIO
+
     from .protocol import Frame, Message
 
 MAX_EDITED = 16 * 2**20

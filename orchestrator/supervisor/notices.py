@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-from typing import TYPE_CHECKING
+from . import loop
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Message
 
@@ -14,18 +14,18 @@ BATCH, BATCH_SECONDS = 500, 0.2
 class Notices:
     def __init__(self) -> None:
         self.waiting: list[Message] = []
-        self.due, self.room = asyncio.Event(), asyncio.Event()
+        self.due, self.room = loop.Event(), loop.Event()
         self.room.set()
-        self.timer: asyncio.TimerHandle | None = None
+        self.timer: loop.Timer | None = None
 
     def add(self, notice: Message, urgent: bool = True) -> None:
         self.waiting.append(notice)
         if len(self.waiting) >= BATCH:
             self.room.clear()
-        if urgent or not self.room.is_set():
+        if urgent or not self.room.is_set:
             self.due.set()
         elif not self.timer:
-            self.timer = asyncio.get_running_loop().call_later(BATCH_SECONDS, self.due.set)
+            self.timer = loop.Timer(BATCH_SECONDS, self.due.set)
 
     def take(self) -> list[Message]:
         if self.timer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
 import fnmatch
@@ -10,9 +9,8 @@ import os
 import re
 import select
 import stat
-from typing import TYPE_CHECKING
 
-from . import processes
+from . import loop, processes
 from .calls import PROCEED, Call
 from .connections import Connections
 from .identity import Identities
@@ -22,6 +20,7 @@ from .protocol import RUNTIME
 from .seccomp import NUMBERS
 from .selftest import PROBE_ANSWER, PROBE_PATH
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Message
 
@@ -45,16 +44,15 @@ class Observer:
     def attach(self, listener: int) -> None:
         poll = select.poll()
         poll.register(listener, select.POLLIN)
-        asyncio.get_running_loop().add_reader(listener, self.on_ready, listener, poll)
+        loop.watch(listener, lambda: self.on_ready(listener, poll))
 
     def on_ready(self, listener: int, poll: select.poll) -> None:
-        loop, ready = asyncio.get_running_loop(), sum(flags for _, flags in poll.poll(0))
+        ready = sum(flags for _, flags in poll.poll(0))
         if ready & select.POLLHUP:
-            loop.remove_reader(listener)
-        elif not self.notices.room.is_set():  # The task waits rather than go unrecorded.
-            loop.remove_reader(listener)
-            self.resuming = loop.create_task(self.notices.room.wait())
-            self.resuming.add_done_callback(lambda _: self.attach(listener))
+            loop.forget(listener)
+        elif not self.notices.room.is_set:  # The task waits rather than go unrecorded.
+            loop.forget(listener)
+            self.notices.room.waiting.append(lambda: self.attach(listener))
         elif ready & select.POLLIN:  # Receiving blocks if the caller has died since the loop's own poll.
             with contextlib.suppress(FileNotFoundError), contextlib.closing(Call(listener)) as call:
                 if self.blind or call.pid in self.workers:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Callable
 
+from . import loop
 from .protocol import OUTPUTS
 
 SHOWN_WHOLE = 12 * 1024
@@ -51,7 +51,7 @@ class Output:
         self.open = True
         self.take = self.keep
         os.set_blocking(pipe, False)
-        asyncio.get_running_loop().add_reader(pipe, self.read)
+        loop.watch(pipe, self.read)
 
     def read(self) -> bool:
         try:
@@ -62,7 +62,7 @@ class Output:
             self.take(data)
         else:
             self.open = False
-            asyncio.get_running_loop().remove_reader(self.pipe)
+            loop.forget(self.pipe)
             os.close(self.pipe)
             self.close_file()
         return self.open
@@ -93,7 +93,7 @@ class Output:
     async def closing(self) -> None:
         for _ in range(100):
             if self.open:
-                await asyncio.sleep(0.005)
+                await loop.sleep(0.005)
 
     def finish(self) -> tuple[dict[str, object], bytes]:
         """The shell has exited. Whatever still holds the pipe runs on in the background."""

@@ -11,11 +11,14 @@ import struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import StreamReader
-    from typing import Any
+    from typing import Any, Protocol
 
     Message = dict[str, Any]
     Frame = tuple[Message, bytes]
+
+    class Reader(Protocol):
+        async def readexactly(self, size: int, /) -> bytes: ...
+
 
 HEADER = struct.Struct(">II")
 MAX_FRAME = 32 * 2**20
@@ -43,7 +46,7 @@ def encode(message: Message, data: bytes = b"") -> bytes:
     return b"".join((HEADER.pack(len(text), len(data)), text, data))
 
 
-async def read_frame(reader: StreamReader, limit: int = MAX_FRAME) -> Frame:
+async def read_frame(reader: Reader, limit: int = MAX_FRAME) -> Frame:
     text_size, data_size = HEADER.unpack(await reader.readexactly(HEADER.size))
     if not text_size + data_size:
         raise EOFError

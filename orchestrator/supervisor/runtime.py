@@ -23,8 +23,6 @@ ALSO_NEEDED = [
     "encodings.idna",
     "encodings.ascii",
     "encodings.latin_1",
-    "importlib.machinery",
-    "concurrent.futures.thread",
 ]
 
 
@@ -71,5 +69,4 @@ def copy_runtime(target: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.modules["ssl"] = None  # type: ignore[assignment]
     copy_runtime(sys.argv[1])

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
 import os
 import signal
 import socket
 from _blake2 import blake2b
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Coroutine
 
-from . import files, kernel
+from . import files, kernel, loop
 from .canary import Canary
 from .channels import Channels
 from .notices import Notices
@@ -29,13 +27,15 @@ from .protocol import (
     read_frame,
 )
 from .relay import ADDRESS
-from .stdio import StandardOutput, standard_streams
+from .streams import StandardStreams, Stream, accept_on
 from .task import Task
 from .workspace import Workspace
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
+HELLO_SECONDS = 10
 COLLECTION_SECONDS = 600  # after the deadline
 GIT_SETTINGS = """\
 [user]
@@ -48,55 +48,61 @@ autoDetach = false
 """
 
 
+def leave() -> None:
+    os._exit(0)
+
+
 class Supervisor:
     task: Task
 
     def __init__(self, secret_digest: str, canary: str) -> None:
         self.secret_digest = secret_digest
-        self.loop = asyncio.get_running_loop()
         self.notices = Notices()
         self.workspace, self.channels = Workspace(), Channels(self.notices)
         self.epoch = 0
-        self.writer: asyncio.StreamWriter | None = None
-        self.replies: dict[int, bytes | asyncio.Task[None]] = {}
+        self.controller: Stream | None = None
+        self.replies: dict[int, bytes] = {}  # empty while it is being worked on
         self.unheard: dict[int, list[Message]] = {}  # the notices in replies that are not acknowledged yet
-        self.last_effect: tuple[str, asyncio.Future[Frame]] | None = None
+        self.last_effect: tuple[str, loop.Task] | None = None
         self.canary = Canary(canary, self.on_breach)
-        self.abandoned = self.loop.call_later(UNCLAIMED_SECONDS, os._exit, 0)
-        self.deadline: list[asyncio.TimerHandle] = []
+        self.abandoned = loop.Timer(UNCLAIMED_SECONDS, leave)
+        self.deadline: list[loop.Timer] = []
 
     def on_breach(self) -> None:
         if hasattr(self, "task"):
             self.task.stop("ProtectionMissing")
 
-    async def on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        patience = None if isinstance(writer, StandardOutput) else 10  # A warm sandbox waits long for its hello.
-        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, ValueError, asyncio.TimeoutError):
-            hello, secret = await asyncio.wait_for(read_frame(reader, limit=1024), patience)
+    async def on_connection(self, stream: Stream, patience: float) -> None:
+        with contextlib.closing(stream), contextlib.suppress(EOFError, ValueError):
+            greeting = loop.Timer(patience, stream.close)
+            try:
+                hello, secret = await read_frame(stream, limit=1024)
+            finally:
+                greeting.cancel()
             if blake2b(secret).hexdigest() != self.secret_digest or hello["epoch"] <= self.epoch:
                 return
-            if self.writer:
-                self.writer.close()
-            self.epoch, self.writer = hello["epoch"], writer
+            if self.controller:
+                self.controller.close()
+            self.epoch, self.controller = hello["epoch"], stream
             self.abandoned.cancel()
-            writer.write(encode({"id": 0}))
+            stream.write(encode({"id": 0}))
             while True:
-                frame = await read_frame(reader)
-                if self.writer is not writer:
+                frame = await read_frame(stream)
+                if self.controller is not stream:
                     return
                 self.on_request(*frame)
-        if self.writer is writer:
-            self.writer, self.abandoned = None, self.loop.call_later(ALONE_SECONDS, os._exit, 0)
+        if self.controller is stream:
+            self.controller, self.abandoned = None, loop.Timer(ALONE_SECONDS, leave)
 
     def on_request(self, request: Message, data: bytes) -> None:
         for done in request.get("done", ()):
             self.replies.pop(done, None)
             self.unheard.pop(done, None)
-        known = self.replies.get(request["id"])
-        if known is None:
-            self.replies[request["id"]] = self.loop.create_task(self.answer(request, data))
-        elif isinstance(known, bytes) and self.writer:
-            self.writer.write(known)
+        if request["id"] not in self.replies:
+            self.replies[request["id"]] = b""
+            loop.Task(self.answer(request, data))
+        elif self.controller:
+            self.controller.write(self.replies[request["id"]])
 
     async def answer(self, request: Message, data: bytes) -> None:
         reply: Message
@@ -105,27 +111,27 @@ class Supervisor:
         except Exception as error:
             reply, data = {"error": str(error) if isinstance(error, Refused) else repr(error)}, b""
             reply["full"] = getattr(error, "errno", 0) == errno.ENOSPC
+        if request["id"] not in self.replies:  # Its controller has been replaced.
+            return
         if self.notices.waiting:
             self.unheard[request["id"]] = self.notices.take()
             reply = {**reply, "notices": self.unheard[request["id"]]}
         frame = self.replies[request["id"]] = encode({**reply, "id": request["id"]}, data)
-        if self.writer:
-            self.writer.write(frame)
+        if self.controller:
+            self.controller.write(frame)
 
     def perform(self, request: Message, data: bytes) -> Awaitable[Frame | None]:
         """An effect has its call's id as its key. A new controller that asks for the same one gets the same result."""
-        operation: Callable[[Message, bytes], Awaitable[Frame]] = getattr(self, "do_" + request["op"])
+        operation: Callable[[Message, bytes], Coroutine[loop.Event, None, Frame]] = getattr(self, "do_" + request["op"])
         if not (key := request.get("key")):
             return operation(request, data)
         if not self.last_effect or self.last_effect[0] != key:
-            self.last_effect = key, asyncio.ensure_future(operation(request, data))
-        return asyncio.shield(self.last_effect[1])
+            self.last_effect = key, loop.Task(operation(request, data))
+        return self.last_effect[1]
 
     async def do_attach(self, request: Message, _: bytes) -> Frame:
         """Forgets the last controller, and tells again what it may not have heard."""
-        for number in [number for number in self.replies if number != request["id"]]:
-            if isinstance(pending := self.replies.pop(number), asyncio.Task):
-                pending.cancel()
+        self.replies = {request["id"]: b""}
         for number in list(self.channels.open):
             self.channels.close(number)
         missed = [notice for notices in self.unheard.values() for notice in notices] + self.notices.take()
@@ -138,21 +144,21 @@ class Supervisor:
         return {"cwd": self.task.cwd}, b""
 
     async def do_watch(self, *_: object) -> None:
-        await self.notices.due.wait()
+        await self.notices.due
 
     async def do_deadline(self, request: Message, _: bytes) -> None:
         for timer in self.deadline:
             timer.cancel()
         self.deadline = [
-            self.loop.call_later(request["seconds"], lambda: self.task.stop("TimeLimit")),
-            self.loop.call_later(request["seconds"] + COLLECTION_SECONDS, os._exit, 0),
+            loop.Timer(request["seconds"], lambda: self.task.stop("TimeLimit")),
+            loop.Timer(request["seconds"] + COLLECTION_SECONDS, leave),
         ]
 
     async def do_exit(self, *_: object) -> None:
-        os._exit(0)
+        leave()
 
     async def do_listen(self, *_: object) -> Frame:
-        return {"port": await self.channels.listen()}, b""
+        return {"port": self.channels.listen()}, b""
 
     async def do_confine(self, request: Message, _: bytes) -> Frame:
         with open(f"{HOME}/.gitconfig", "w") as file:
@@ -202,7 +208,7 @@ class Supervisor:
         return self.workspace.next_batch()
 
     async def do_pair(self, *_: object) -> Frame:
-        return {"channel": await self.channels.pair()}, b""
+        return {"channel": self.channels.pair()}, b""
 
     async def do_receive(self, request: Message, _: bytes) -> Frame:
         return {}, await self.channels.receive(request["channel"])
@@ -219,15 +225,6 @@ class Supervisor:
             return {"open": not probe.connect_ex(("127.0.0.1", request["port"]))}, b""
 
 
-async def listen(secret_digest: str, canary: str, listener: socket.socket, on_stdio: bool) -> None:
-    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
-    supervisor = Supervisor(secret_digest, canary)
-    server = await asyncio.start_server(supervisor.on_connection, sock=listener, limit=2**20)
-    if on_stdio:
-        await asyncio.gather(supervisor.on_connection(*await standard_streams()), return_exceptions=True)
-    await server.serve_forever()
-
-
 def serve(secret_digest: str, descriptor: str = "", canary: str = "", _name: str = "") -> None:
     kernel.hide_memory()
     os.umask(0o022)
@@ -238,4 +235,8 @@ def serve(secret_digest: str, descriptor: str = "", canary: str = "", _name: str
     listener = socket.socket(fileno=int(descriptor)) if descriptor.isdigit() else socket.socket(socket.AF_UNIX)
     if not descriptor.isdigit():
         listener.bind(ADDRESS)
-    asyncio.run(listen(secret_digest, canary, listener, descriptor == STDIO))
+    supervisor = Supervisor(secret_digest, canary)
+    accept_on(listener, lambda stream: loop.Task(supervisor.on_connection(stream, HELLO_SECONDS)))
+    if descriptor == STDIO:  # A warm sandbox waits long for its hello.
+        loop.Task(supervisor.on_connection(StandardStreams(), UNCLAIMED_SECONDS))
+    loop.run_forever()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from . import landlock, processes
+from . import landlock, loop, processes
 from .notices import Notices
 from .observer import Observer
 from .output import SHOWN_WHOLE, Files, Output
@@ -17,6 +16,7 @@ from .protocol import WORKSPACE, Refused
 from .resources import Resources
 from .worker import Worker, WorkerLost
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
@@ -97,37 +97,36 @@ class Task:
         # The first Landlock cannot let a file move between folders, which breaks git and most builds.
         needed = self.abi >= 2 or (self.abi == 1 and settings["ownFileRules"])
         self.ruleset = landlock.build_ruleset(self.abi, *rules) if needed else None
-        self.next_shell: asyncio.Task[Shell] | None = None
+        self.next_shell: loop.Task | None = None
         self.idle_pid = 0
         self.background: dict[int, processes.Process] = {}
         self.running, self.stopped = False, ""
-        self.watcher: asyncio.TimerHandle | None = None
+        self.watcher: loop.Timer | None = None
 
     async def start(self) -> Message:
-        await self.start_worker()
+        self.start_worker()
         protections, _ = await self.worker.ask({"op": "selftest"})
         protections["resourceLimits"] = self.resources.held_by_cgroup()
         self.observer.blind = not protections["execTracking"]
-        self.next_shell = asyncio.create_task(self.spawn_shell())
+        self.next_shell = loop.Task(self.spawn_shell())
         await self.next_shell
         return {"protections": protections, "landlockAbi": self.abi, "shell": self.shell_file}
 
-    async def start_worker(self) -> None:
+    def start_worker(self) -> None:
         self.infrastructure = processes.ours()
         self.worker = Worker(self.ruleset, self.infrastructure, self.rlimits)
         self.observer.workers = {self.worker.pid}
         if self.worker.listener is not None:
             self.observer.attach(self.worker.listener)
-        await self.worker.connect()
 
     async def ask(self, request: Message, data: bytes = b"") -> Frame:
         if not self.worker.alive:
-            await self.start_worker()
+            self.start_worker()
         return await self.worker.ask(request, data)
 
     async def spawn_shell(self, stdio: int | None = None) -> Shell:
         if not self.worker.alive:
-            await self.start_worker()
+            self.start_worker()
         shell = await Shell(stdio).spawn(self.worker, self.shell_file, self.env)
         self.idle_pid = shell.pid
         with contextlib.suppress(OSError):  # If the kernel must kill, let it be the task and not the supervisor.
@@ -140,7 +139,7 @@ class Task:
         prepared, self.next_shell = self.next_shell, None
         with contextlib.suppress(Refused):
             if prepared:
-                shell = await prepared
+                shell: Shell = await prepared
                 if stdio is None and self.worker.alive and shell.waiting:
                     return shell
                 shell.discard()
@@ -149,7 +148,7 @@ class Task:
 
     async def run(self, request: Message, stdio: int | None = None) -> Frame:
         while self.running:  # The last command has been killed, and is not reaped yet.
-            await asyncio.sleep(0.005)
+            await loop.sleep(0.005)
         if self.stopped:
             raise Refused(self.stopped)
         self.running = True
@@ -159,7 +158,7 @@ class Task:
             self.running = False
             self.check_limits()
             if not self.stopped:
-                self.next_shell = asyncio.create_task(self.spawn_shell())
+                self.next_shell = loop.Task(self.spawn_shell())
 
     async def run_in(self, shell: Shell, request: Message) -> Frame:
         self.commands += 1
@@ -175,7 +174,7 @@ class Task:
         output = Output(self.outputs, shell.output, str(self.commands), limits, lambda: end("output"))
         timer = Countdown(request["timeout"], lambda: end("time"), self.observer.holds_up_command)
         shell.start(request["command"], request.get("cwd") or self.cwd)
-        self.watcher = self.watcher or asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
+        self.watcher = self.watcher or loop.Timer(WATCH_SECONDS, self.check_limits)
         try:
             status = (await self.worker.ask({"op": "wait", "pid": shell.pid}))[0]["exit"]
         except WorkerLost:
@@ -207,7 +206,7 @@ class Task:
         if not self.stopped and (reason := self.resources.exceeded(found)):
             self.stop(reason)
         elif not self.stopped and (found or self.running):
-            self.watcher = asyncio.get_running_loop().call_later(WATCH_SECONDS, self.check_limits)
+            self.watcher = loop.Timer(WATCH_SECONDS, self.check_limits)
 
     def stop(self, reason: str) -> None:
         self.stopped = reason
@@ -217,10 +216,11 @@ class Task:
     async def end_processes(self) -> int:
         """Returns, once nothing of the task runs any more, how many processes there were."""
         if self.next_shell:
-            await asyncio.wait([self.next_shell])
+            with contextlib.suppress(Refused, OSError):
+                await self.next_shell
         count = processes.kill(lambda process, _: process.pid != self.idle_pid, self.worker.pid)
         while count and processes.kill(lambda process, _: process.pid != self.idle_pid, self.worker.pid):
-            await asyncio.sleep(0.005)
+            await loop.sleep(0.005)
         self.background, self.observer.held = {}, {}
         self.observer.connections.settle()
         return count
@@ -233,17 +233,16 @@ class Countdown:
 
     def __init__(self, seconds: float, expire: Callable[[], None], paused: Callable[[], bool]) -> None:
         self.left, self.expire, self.paused = seconds, expire, paused
-        self.timer = asyncio.get_running_loop().call_later(self.TICK, self.tick)
-        self.last = asyncio.get_running_loop().time()
+        self.timer = loop.Timer(self.TICK, self.tick)
+        self.last = time.monotonic()
 
     def tick(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.left -= 0 if self.paused() else loop.time() - self.last
-        self.last = loop.time()
+        self.left -= 0 if self.paused() else time.monotonic() - self.last
+        self.last = time.monotonic()
         if self.left <= 0:
             self.expire()
         else:
-            self.timer = loop.call_later(self.TICK, self.tick)
+            self.timer = loop.Timer(self.TICK, self.tick)
 
     def cancel(self) -> None:
         self.timer.cancel()

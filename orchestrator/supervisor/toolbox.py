@@ -6,10 +6,10 @@ import glob
 import json
 import os
 import shutil
-from typing import TYPE_CHECKING
 
 from .identity import MULTI_CALL, shebang
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Message
 

@@ -5,7 +5,6 @@ Confining a thread of the supervisor instead would let the task signal the super
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import fcntl
 import json
@@ -14,11 +13,12 @@ import resource
 import signal
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from . import files, kernel, landlock, seccomp, selftest
+from . import files, kernel, landlock, loop, seccomp, selftest
 from .protocol import HEADER, Refused, encode, read_frame
+from .streams import Stream
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
@@ -30,11 +30,8 @@ class WorkerLost(Refused):
 class Worker:
     """The supervisor's handle. Requests are served one at a time."""
 
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-
     def __init__(self, ruleset: int | None, shielded: list[int], rlimits: dict[str, int]) -> None:
-        self.stream, their_stream = socket.socketpair()
+        our_stream, their_stream = socket.socketpair()
         self.descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.pid = os.fork()
         if not self.pid:
@@ -49,25 +46,27 @@ class Worker:
         if not message:
             raise WorkerLost("the task could not be confined")
         self.listener = listeners[0] if listeners else None
-        self.lock = asyncio.Lock()
-
-    async def connect(self) -> None:
-        self.reader, self.writer = await asyncio.open_connection(sock=self.stream)
+        self.stream, self.is_free = Stream.of(our_stream), loop.Event()
+        self.is_free.set()
 
     @property
     def alive(self) -> bool:
-        return not (self.reader.at_eof() or self.writer.is_closing())
+        return not self.stream.has_ended
 
     async def ask(self, request: Message, data: bytes = b"", descriptors: Sequence[int] = ()) -> Frame:
-        async with self.lock:
-            try:
-                if descriptors:
-                    socket.send_fds(self.descriptors, [b"."], descriptors)
-                self.writer.write(encode(request, data))
-                reply, data = await read_frame(self.reader)
-            except (OSError, EOFError):
-                self.writer.close()
-                raise WorkerLost("the process that runs the tools was killed") from None
+        while not self.is_free.is_set:
+            await self.is_free
+        self.is_free.clear()
+        try:
+            if descriptors:
+                socket.send_fds(self.descriptors, [b"."], descriptors)
+            self.stream.write(encode(request, data))
+            reply, data = await read_frame(self.stream)
+        except (OSError, EOFError):
+            self.stream.close()
+            raise WorkerLost("the process that runs the tools was killed") from None
+        finally:
+            self.is_free.set()
         if "error" in reply:
             raise Refused(reply["error"])
         return reply, data

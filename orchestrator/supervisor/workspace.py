@@ -7,10 +7,10 @@ import itertools
 import os
 import stat
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from .protocol import CHUNK, WORKSPACE
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .protocol import Frame, Message
 
