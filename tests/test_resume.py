@@ -74,7 +74,16 @@ def test_cancel_collects_the_work_of_an_interrupted_run(each):
     assert "+kept" in each.outcome().text("changes.patch")
 
 
-def test_changed_inputs_end_the_run_with_its_last_checkpoint(project):
+def test_a_record_that_was_altered_meanwhile_is_not_acted_on(project):
+    killed_when(project, project.manifests(script=["echo kept > a; sleep 1", "echo late > b"]), '"argv":["sleep"')
+    project.store.database.change("UPDATE events SET line = replace(line, 'default', 'other') WHERE seq = 2")
+    assert "altered: event 3 does not follow" in project.cli("resume", "job", code=4).out
+    patch = project.outcome().text("changes.patch")
+    assert ("+kept" in patch, "+late" in patch) == (True, False)
+
+
+def test_changed_inputs_end_the_run_with_its_last_checkpoint_and_no_sandbox(on_docker):
+    project = on_docker
     project.write("data", "before")
     path = project.manifests(
         script=["echo kept > a; sleep 600"], inputs=[{"from": "data"}], limits={"checkpoint": "100ms"}
@@ -83,6 +92,7 @@ def test_changed_inputs_end_the_run_with_its_last_checkpoint(project):
     project.write("data", "after")
     assert "its inputs have changed" in project.cli("resume", "job", code=4).out
     assert "+kept" in project.outcome().text("changes.patch")
+    assert containers_of(project.outcome().status.id) == []
 
 
 def test_a_controller_that_has_lost_a_run_can_do_nothing_more(project):

@@ -114,6 +114,8 @@ class Execution:
                     self.recorder.emit(
                         Resumed(metadata=self.plan.run.metadata.dump(), status=self.recorder.status.dump())
                     )
+                if self.recorder.damage:
+                    self.stop(Stop("ControllerLost", self.recorder.damage))
                 if self.handle.ending:
                     self.stop(Stop(*self.handle.ending))
                 # A Run that is taken over only to be stopped must still get to its sandbox, for the work in it.
@@ -131,6 +133,9 @@ class Execution:
                 self.clock.stop()
             if self.bench:
                 await self.bench.sandbox.aclose()
+            elif self.handle.sandbox:  # It was there from before, and the Run ended on the way to it.
+                with contextlib.suppress(Stop):
+                    await (await self.host.backend(self.handle.backend)).sweep([self.recorder.status.id])
         return self.recorder.status
 
     async def reattach(self, preparing: Coroutine[Any, Any, None]) -> None:

@@ -57,5 +57,6 @@ async def end_orphan(recorder: Recorder, message: str) -> None:
         account(entry)
     if (saved := Past(entries).saved) and saved.folder:
         Results(Path(saved.folder)).complete(saved)
+    message = "; ".join(filter(None, [message, recorder.damage]))
     ended = RunEnded(phase=Phase.Error, reason="ControllerLost", message=message, report=account.so_far())
     await recorder.end(ended, Signer(recorder.store.folder).seal)

@@ -45,6 +45,8 @@ class Recorder:
         self.store, self.secrets, self.listeners = store, secrets, list(listeners)
         self.status, self.epoch = Status.new(run_id), 1
         self.digests: list[str] = []
+        self.damage = ""
+        """What was found wrong with the chain when it was taken over."""
         self._unwritten: list[Entry] = []
         self._timer: asyncio.TimerHandle | None = None
         self._status_written = 0.0
@@ -59,6 +61,8 @@ class Recorder:
         self.epoch = self.store.next_epoch(self.status.id)
         entries = self.store.entries(self.status.id)
         for entry in entries:
+            if not self.damage and json.loads(entry.line).get("previous") != next(reversed(self.digests), None):
+                self.damage = f"its record was altered: event {entry.seq} does not follow from the one before it"
             self.digests.append(digest(entry.line))
             self.status.apply(entry)
         return entries
