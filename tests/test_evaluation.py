@@ -149,7 +149,12 @@ def test_a_harbor_task_from_its_dockerfile_to_its_reward(on_docker):
 
 
 @pytest.mark.parametrize(
-    ("extra", "message"), [("[[steps]]\nname = 'a'", "several steps"), ("oops", "task.toml: Expected")]
+    ("extra", "message"),
+    [
+        ("[[steps]]\nname = 'a'", "several steps"),
+        ("oops", "task.toml: Expected"),
+        ("[[verifier.env]]\na = 'b'", "verifier.env must be a table"),
+    ],
 )
 def test_a_harbor_task_that_cannot_be_run_faithfully_is_refused(project, extra, message):
     config = shutil.copytree(HARBOR, project.folder / "task") / "task.toml"
@@ -180,7 +185,10 @@ def test_a_judge_is_measured_on_the_bundled_set_and_on_ones_own(project):
         1,
     ]
     assert project.cli(*command).out.splitlines()[1].split()[4::3] == ["2/3,", "1"]
+    asked, [log] = len(project.model.seen), project.folder.glob("results/**/*.jsonl")
+    log.write_text(log.read_text() + '{"key": "cut off{"key": "and written on"}\n')
     assert "2/3" in project.cli(*command).out
+    assert len(project.model.seen) == asked
 
 
 def test_diff_names_the_pins_and_the_first_step_that_differ(project):

@@ -46,6 +46,8 @@ class HarborTask:
         }
         if feature := next((name for name, is_used in unsupported.items() if is_used), None):
             raise InvalidInput(f"{folder}: Harbor tasks with {feature} are not supported")
+        if not isinstance(verifier.get("env", {}), dict):
+            raise InvalidInput(f"{folder / CONFIG}: verifier.env must be a table")
         for needed in ("tests/test.sh", *["environment/Dockerfile"] * (not environment.get("docker_image"))):
             if not (folder / needed).is_file():
                 raise InvalidInput(f"{folder}: has no {needed}")

@@ -1,6 +1,7 @@
 """Measures a judge against labelled calls and reports, asking it just as a Run would."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -59,8 +60,11 @@ async def judge_cases(
     cases: list[Case], judge: Chat, policy: Policies, log: Path, parallel: int, say: Callable[[str], None]
 ) -> list[Json]:
     """Answers go to `log` as they come, and one that is there for the same model and question is not asked again."""
-    lines = read_text(log).split("\n")[:-1] if log.exists() else []
-    known = {answer["key"]: answer for line in lines if line.endswith("}") and (answer := json.loads(line))}
+    known: dict[str, Json] = {}
+    for line in read_text(log).split("\n") if log.exists() else ():
+        with contextlib.suppress(ValueError):  # It was cut off, so it is asked again.
+            answer = json.loads(line)
+            known[answer["key"]] = answer
     slots = asyncio.Semaphore(parallel)
 
     async def answer_to(case: Case) -> Json:
