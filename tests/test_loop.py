@@ -345,3 +345,11 @@ def test_a_replay_plays_back_a_recorded_run_and_says_so_everywhere(project):
 def test_a_call_after_finish_is_not_dropped(project):
     project.model.script([finish(), call("write_file", path="late", content="x")])
     assert project.run().events("ResultsSaved")[0].changes == {"late": "added"}
+
+
+def test_a_model_cannot_pass_its_calls_off_as_the_runs_own(project):
+    ids = ["precheck-1", "check-1", "mcp-a-setup-1"]
+    project.model.script([{**shell(f"exit {7 + n}"), "id": name} for n, name in enumerate(ids)], finish())
+    run = project.run(policy=OPEN)
+    assert [event.call_id for event in run.events("ToolReturned")][:3] == ["precheck-1", "call00001", "call00002"]
+    assert "[exit 7]" in project.cli("show", "job").out

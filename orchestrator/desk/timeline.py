@@ -59,7 +59,7 @@ def about_calls(event: events.Event) -> Line | None:
         case events.CallDecided() if event.origin != "check":
             why = f"  ← {'the judge: ' * (event.by == 'judge')}{one_line(event.reason)}" * (event.by != "policy")
             return Line("call" if event.origin in ("agent", "script") else event.origin, one_line(event.summary) + why)
-        case events.ToolReturned(failed=True) if event.ran and event.tool != "finish" and "check-" not in event.call_id:
+        case events.ToolReturned(failed=True) if event.ran and event.tool != "finish" and not event.is_of_a_check:
             return Line("", last_lines(event.output), "dim")
         case events.ToolReturned() if event.output.startswith("Error") and not event.ran:
             return Line("bad call", one_line(f"{event.tool}: {event.output}"), "dim")

@@ -68,7 +68,7 @@ def moves(entries: list[events.Entry]) -> Iterator[tuple[int, str, str]]:
                 if event.origin == "script":
                     yield (step := step + 1), "call", event.summary
                 yield step, "decision", f"{'allowed' if event.allowed else 'refused'} {event.summary}"
-            case events.ToolReturned() if event.ran and "check-" not in event.call_id:
+            case events.ToolReturned() if event.ran and not event.is_of_a_check:
                 yield step, "result", event.output
             case events.CheckRan():
                 yield step, "check", f"{'passed' if event.passed else 'failed'} {event.check}"

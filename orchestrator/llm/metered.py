@@ -21,7 +21,7 @@ REFUSES_TOOLS = re.compile(
     r"(?i)not support.{0,20}(tool|function)|tool.{0,40}(not supported|unsupported|requires? --)"
 ).search
 # A sandbox gives each id its effect once. So none may be one of the Run's own, or change on its way into the record.
-USABLE_ID = re.compile(r"(?!(setup|script|check)-)[!-~]+").fullmatch
+USABLE_ID = re.compile(r"(?!(setup|script|check|mcp)-)[!-~]+").fullmatch
 
 
 @dataclass

@@ -198,6 +198,11 @@ class ToolReturned(Event):
     exit_code: int | None = None
     seconds: float = 0
 
+    @property
+    def is_of_a_check(self) -> bool:
+        """A model's own ids never start so."""
+        return self.call_id.startswith("check-")
+
 
 class Process(Data):
     pid: int

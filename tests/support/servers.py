@@ -151,7 +151,13 @@ class Model(Server):
         else:
             for index, function in enumerate(reply if isinstance(reply, list) else [reply]):
                 first = {"name": function["name"], "arguments": function["arguments"][:7]}
-                request.event({"tool_calls": [{"index": index, "id": f"c{len(self.seen)}-{index}", "function": first}]})
+                request.event(
+                    {
+                        "tool_calls": [
+                            {"index": index, "id": function.get("id", f"c{len(self.seen)}-{index}"), "function": first}
+                        ]
+                    }
+                )
                 request.event({"tool_calls": [{"index": index, "function": {"arguments": function["arguments"][7:]}}]})
             request.event(finish="tool_calls")
         request.event(choices=[], usage=usage)
