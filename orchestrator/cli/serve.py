@@ -53,6 +53,8 @@ def serve(
             from orchestrator.platform import replica
             from orchestrator.platform.settings import Settings
 
+            if not address:  # A canary that nothing could reach would prove any network wall.
+                raise InvalidInput("a replica needs its own address in POD_IP")
             return wait_for(replica.serve(Settings.read(settings), address, kubeconfig, exporters))
         own, operator = Catalog.of_files(files, model), Catalog.of_operator(ceiling)
         if runs := own.own(Run):

@@ -7,7 +7,7 @@ from orchestrator.sandbox.backend import Blueprint
 from orchestrator.sandbox.kubernetes.pods import Pool
 from orchestrator.spec.run import Limits, SandboxSpec
 from tests.support import cluster
-from tests.support.project import OPEN, ROOT, manifest
+from tests.support.project import OPEN, ROOT, eventually, manifest
 from tests.support.servers import call, shell
 
 
@@ -28,11 +28,15 @@ def test_services_share_the_pod_and_mcp_servers_get_their_own(on_cluster):
         shell("curl -s localhost:8000/a; ls /var/run/secrets; cat /skills/fix-bug/SKILL.md | wc -l"),
         call("odd__env", value="USER"),
     )
-    pods = []
+    pods, maps = [], []
+
+    def skills():
+        return [m for m in cluster.items("configmaps", "-n", cluster.CONFORMANCE) if "binaryData" in m]
 
     def look(_, entry):
         if type(entry.event).__name__ == "ToolsPinned":
             pods.extend(cluster.items("pods", "-n", cluster.CONFORMANCE, "-l", f"orchestrator.dev/run={entry.run_id}"))
+            maps.extend(skills())
 
     tools = {"programs": ["curl"], "mcp": [{"server": "odd", "tools": ["env"]}]}
     run = on_cluster.run(
@@ -52,6 +56,9 @@ def test_services_share_the_pod_and_mcp_servers_get_their_own(on_cluster):
     )
     assert sorted(len(pod["spec"]["containers"]) for pod in pods) == [1, 2]
     assert cluster.items("pods", "-n", cluster.CONFORMANCE, "-l", f"orchestrator.dev/run={run.status.id}") == []
+    uids = {pod["metadata"]["uid"] for pod in pods}
+    [ours] = [m["metadata"]["name"] for m in maps if m["metadata"]["ownerReferences"][0]["uid"] in uids]
+    eventually(lambda: ours not in [m["metadata"]["name"] for m in skills()])
 
 
 def test_root_cannot_be_had(on_cluster):

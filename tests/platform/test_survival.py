@@ -31,6 +31,8 @@ def test_an_old_crd_stops_the_controller_and_an_upgrade_mends_it(platform):
     kubectl("patch", "crd", "runs.orchestrator.dev", "--type=json", "-p", json.dumps(drop))
     refused = platform.cli("serve", "--settings", "/etc/orchestrator/settings.json", check=False)
     assert "would drop spec.limits.steps" in refused.stderr
+    unplaced = platform.cli("serve", "--settings", "/etc/orchestrator/settings.json", "--address=", check=False)
+    assert "needs its own address" in unplaced.stderr
     assert "bearer" not in kubectl("logs", "-n", HOME, f"deploy/{RELEASE}").lower()
     platform.install("--force-conflicts")
     assert "steps" in kubectl("get", "crd", "runs.orchestrator.dev", "-o", "jsonpath={..limits.properties}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import time
@@ -89,10 +90,21 @@ class KubernetesBackend:
     def find(self, name: str) -> Json | None:
         return self.mirror.items.get(f"{self.settings.namespace}/{name}")
 
-    async def launch(self, name: str, spec: Json, labels: dict[str, str], is_ready: Callable[[Json], bool]) -> Json:
+    async def launch(
+        self,
+        name: str,
+        spec: Json,
+        labels: dict[str, str],
+        is_ready: Callable[[Json], bool],
+        config_map: Callable[[Json], Json] | None = None,
+    ) -> Json:
+        """`config_map` is made from the pod, which waits for it."""
         self.changed[name] = changed = asyncio.Event()
         metadata = {"name": name, "labels": {REPLICA_LABEL: self.replica, **labels}}
-        await self.api.attempt("POST", self.path, {"metadata": metadata, "spec": spec})
+        made = await self.api.attempt("POST", self.path, {"metadata": metadata, "spec": spec})
+        if config_map:
+            made = made or await self.api.call("GET", f"{self.path}/{name}")  # The first answer was lost.
+            await self.api.attempt("POST", self.path.removesuffix("pods") + "configmaps", config_map(made))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(START_SECONDS):
                 while await changed.wait():
@@ -172,12 +184,9 @@ class Pod(Warm):
 
     async def launch(self, labels: dict[str, str]) -> None:
         backend, blueprint = self.backend, self.blueprint
-        if blueprint.skills:
-            await backend.api.attempt(
-                "POST", backend.path.removesuffix("pods") + "configmaps", skills_map(blueprint.skills)
-            )
+        skills = functools.partial(skills_map, blueprint.skills, self.address.digest) if blueprint.skills else None
         spec = backend.shapes.sandbox(blueprint, self.address.digest, backend.canary)
-        pod = await backend.launch(self.address.name, spec, labels, is_running)
+        pod = await backend.launch(self.address.name, spec, labels, is_running, skills)
         if not container_states(pod)[CONTAINER]["imageID"].endswith(blueprint.image.digest):
             backend.surveys.clear()
             raise Stop("SandboxUnavailable", f"the image {blueprint.image.name} has changed since the Run was pinned")

@@ -1,14 +1,13 @@
 """What a sandbox's pod looks like. Each fits the `restricted` Pod Security Standard."""
 
 import base64
-import json
 
 from pydantic import Field
 
 from orchestrator.errors import InvalidInput
 from orchestrator.sandbox.backend import CLEAN_ENV, DEFAULT_IMAGE, SUPERVISOR, Blueprint, Files
 from orchestrator.spec.base import Name, Spec
-from orchestrator.spec.data import Json, sha256
+from orchestrator.spec.data import Json
 from orchestrator.spec.run import MIB, Program, SandboxSpec, Service
 from orchestrator.spec.units import Cores, Size
 from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS, RUNTIME, SKILLS
@@ -44,15 +43,16 @@ def mount(volume: str, path: str, sub_path: str = "", read_only: bool = False) -
     return {"name": volume, "mountPath": path, "subPath": sub_path, "readOnly": read_only}
 
 
-def skills_map(files: Files) -> Json:
-    if sum(len(content) for content, _ in files.values()) > MAX_SKILL_BYTES:
-        raise InvalidInput("on Kubernetes, the skills of a Run hold at most 1 MiB together")
+def skills_name(secret_digest: str) -> str:
+    return f"skills-{secret_digest[:24]}"
+
+
+def skills_map(files: Files, secret_digest: str, pod: Json) -> Json:
+    """It belongs to the pod, so that Kubernetes deletes it with that."""
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]}
     data = {str(index): base64.b64encode(content).decode() for index, (content, _) in enumerate(files.values())}
-    return {
-        "metadata": {"name": f"skills-{sha256(json.dumps(data).encode())[-24:]}"},
-        "immutable": True,
-        "binaryData": data,
-    }
+    metadata = {"name": skills_name(secret_digest), "ownerReferences": [owner]}
+    return {"metadata": metadata, "immutable": True, "binaryData": data}
 
 
 class Pods:
@@ -133,13 +133,13 @@ class Pods:
             in_memory("outputs", sizes[OUTPUTS]),
         ]
         if files := blueprint.skills:
+            if sum(len(content) for content, _ in files.values()) > MAX_SKILL_BYTES:
+                raise InvalidInput("on Kubernetes, the skills of a Run hold at most 1 MiB together")
             items = [
                 {"key": str(i), "path": path, "mode": 0o555 if runs else 0o444}
                 for i, (path, (_, runs)) in enumerate(files.items())
             ]
-            volumes.append(
-                {"name": "skills", "configMap": {"name": skills_map(files)["metadata"]["name"], "items": items}}
-            )
+            volumes.append({"name": "skills", "configMap": {"name": skills_name(secret_digest), "items": items}})
             mounts += [
                 mount("skills", f"{SKILLS}/{skill}", skill, read_only=True)
                 for skill in sorted({path.split("/")[0] for path in files})
