@@ -90,8 +90,9 @@ def through_each_interface(project, served, web):
         timed(f"{label}: run --server", functools.partial(served.cli, "run", path))
         times = asyncio.run(over_mcp(project.manifests(review={"judge": False}, **{"policy": OPEN, **spec}), [line]))
         report(f"{label}: mcp", times[-1] - times[0])
-    plain = functools.partial(docker, "run", "--rm", "--network=none", DEFAULT_IMAGE, "sh", "-c", execs(10_000))
-    timed("10,000 execs: in a plain container", plain)
+    for user in ("0", "1000"):
+        plain = ("run", "--rm", "--network=none", f"--user={user}", DEFAULT_IMAGE, "sh", "-c", execs(10_000))
+        timed(f"10,000 execs: in a plain container, as user {user}", functools.partial(docker, *plain))
     times = asyncio.run(over_mcp(project.manifests(review={"judge": False}), [f"echo {n}" for n in range(200)]))
     report("one more call: mcp", 1000 * statistics.median(b - a for a, b in itertools.pairwise(times)), "ms")
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
 import glob
-import io
 import json
 import os
 import shutil
@@ -12,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -45,14 +42,6 @@ SHARED_SETTINGS = """alternatives ld.so.cache ld.so.conf ld.so.conf.d ssl/certs 
 pki/ca-trust pki/tls/certs crypto-policies ca-certificates python3* java* mime.types protocols services
 os-release debian_version"""
 NOT_SYSTEM = ["/usr/src", "/usr/local/src", "/usr/local/etc", "/usr/local/var"]
-
-
-@functools.cache
-def supervisor_zip() -> bytes:
-    with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
-        for name, content in supervisor_sources().items():
-            zipped.writestr(name, content)
-    return archive.getvalue()
 
 
 class LocalBackend:
@@ -177,7 +166,7 @@ class Bubble:
     def launch(self, info: int) -> None:
         user = self.blueprint.spec.user
         files = {
-            f"{RUNTIME}/supervisor.zip": supervisor_zip(),
+            **{f"{RUNTIME}/{name}": source for name, source in supervisor_sources().items()},
             "/etc/passwd": f"agent:x:{user}:{user}::{TASK_HOME}:/bin/bash\n".encode(),
             "/etc/group": f"agent:x:{user}:\n".encode(),
             **{f"/etc/{name}": text for name, text in NAME_FILES.items()},
@@ -203,7 +192,7 @@ class Bubble:
                 *("--info-fd", str(info), "--proc", "/proc", "--dev", "/dev", *mounts),
                 *("--ro-bind", os.path.realpath(SYSTEM_PYTHON), f"{RUNTIME}/python"),
                 *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
-                *("--setenv", "PYTHONPATH", f"{RUNTIME}/supervisor.zip", "--setenv", "PYTHONUTF8", "1"),
+                *("--setenv", "PYTHONPATH", RUNTIME, "--setenv", "PYTHONUTF8", "1"),
                 *(
                     f"{RUNTIME}/python",
                     "-SBm",
