@@ -90,7 +90,7 @@ class ScriptedSandbox:
                 writer.write(self.greetings.pop())
                 return
             writer.write(encode({"id": 0}))
-            while request := (await read_frame(reader))[0]:
+            while (request := (await read_frame(reader))[0])["op"] != "exit":
                 if isinstance(reply := self.replies.get(op := request["op"]), bytes):
                     self.replies[op] = REPLIES[op]
                     writer.write(reply)
