@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from orchestrator import supervisor
 from orchestrator.errors import InvalidInput, Stop
 from orchestrator.spec.run import MIB, SandboxSpec
-from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS, RUNTIME
+from orchestrator.supervisor.protocol import DISK_FOLDERS, OUTPUTS, RUNTIME, START
 
 BackendName = Literal["auto", "docker", "local"]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -26,7 +26,7 @@ SUPERVISOR_MEMORY = 96 * MIB
 SPARE_PIDS = 32
 # In a container the supervisor brings its own loader, libraries and interpreter.
 INTERPRETER = [f"{RUNTIME}/lib/ld.so", "--library-path", f"{RUNTIME}/lib", f"{RUNTIME}/bin/python"]
-SUPERVISOR = [*INTERPRETER, "-ISc", "from supervisor.bundle import main; main()"]
+SUPERVISOR = [*INTERPRETER, "-IS", f"{RUNTIME}/{START}"]
 # The image's variables are for the task; these would reach into the supervisor.
 CLEAN_ENV = {"LD_PRELOAD": "", "LD_AUDIT": "", "LC_ALL": "C"}
 NAME_FILES = {  # in /etc

@@ -28,6 +28,6 @@ class Bundle:
         exec(marshal.loads(self.code[start:end]), vars(module))
 
 
-def main() -> None:
+if __name__ == "__main__":
     sys.meta_path.insert(-1, Bundle(f"{sys.prefix}/{MODULES}"))  # after what is built in
     __import__("supervisor.__main__")

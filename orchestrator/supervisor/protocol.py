@@ -35,6 +35,7 @@ DISK_FOLDERS = (WORKSPACE, "/tmp", HOME)
 OUTPUTS = "/run/orchestrator"  # long output, which the task can read but not change
 SKILLS = "/skills"
 RUNTIME = "/.orchestrator"  # the supervisor's own files
+START = "lib/supervisor.pyc"  # among them, in a container
 
 
 class Refused(Exception):

@@ -17,8 +17,11 @@ import sysconfig
 import zipfile
 
 from .bundle import MODULES
+from .protocol import START
 
-BEFORE_THE_BUNDLE = ("encodings/", "supervisor/__init__.py", "supervisor/bundle.py")
+PYC_HEADER = importlib.util.MAGIC_NUMBER + bytes(12)
+# From 3.11 on, Python has the first three built in.
+BEFORE_THE_BUNDLE = ("abc.py", "codecs.py", "io.py", "encodings/")
 ALSO_NEEDED = [
     "encodings.idna",
     "encodings.ascii",
@@ -57,7 +60,9 @@ def copy_runtime(target: str) -> None:
         shutil.copy(needed[name], f"{library}/{name}")
     with zipfile.ZipFile(f"{target}/lib/python{sys.version_info.major}{sys.version_info.minor}.zip", "w") as archive:
         for name in [name for name in modules if name.startswith(BEFORE_THE_BUNDLE)]:
-            archive.writestr(name + "c", importlib.util.MAGIC_NUMBER + bytes(12) + modules.pop(name))
+            archive.writestr(name + "c", PYC_HEADER + modules.pop(name))
+    with open(f"{target}/{START}", "wb") as start:
+        start.write(PYC_HEADER + modules.pop("supervisor/bundle.py"))
     write_bundle(f"{target}/{MODULES}", modules)
 
     os.makedirs(f"{target}/bin")

@@ -151,7 +151,7 @@ def test_files_move_between_folders_on_every_landlock(each, landlock):
 
 def test_execute_rules_hold_even_through_the_loader(each):
     run = each.script(
-        "mkdir -p bin; cp /usr/bin/echo bin/ok; cp /usr/bin/echo copy; bin/ok yes",
+        "mkdir -p bin; cp /bin/echo bin/ok; cp /bin/echo copy; bin/ok yes",
         "./copy ran",
         "$(ls /lib*/ld-linux*.so* | head -1) ./copy ran",
         policy={**OPEN, "files": {"execute": ["bin"]}},
