@@ -27,6 +27,7 @@ BYPRODUCTS = {
     "node_modules",
 }
 VENV_PARTS = {"bin", "lib", "lib64", "include", "share", "pyvenv.cfg"}
+VENV_MARKS = {".gitignore", "CACHEDIR.TAG"}  # At the top of the workspace they may be the task's own.
 HISTORY = ("objects/", "refs/", "packed-refs", "HEAD")
 
 
@@ -159,7 +160,8 @@ class Workspace:
 
     def is_byproduct(self, path: str, wanted: list[str]) -> bool:
         folder, name = os.path.split(path)
-        if name in VENV_PARTS and path not in self.baseline and os.path.exists(full(f"{folder}/pyvenv.cfg")):
+        may_be_of_a_venv = name in VENV_PARTS or (folder and name in VENV_MARKS)
+        if may_be_of_a_venv and path not in self.baseline and os.path.exists(full(f"{folder}/pyvenv.cfg")):
             return os.path.basename(folder) not in wanted
         return name in BYPRODUCTS and name not in wanted
 

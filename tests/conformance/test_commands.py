@@ -18,7 +18,7 @@ def test_ordinary_work_succeeds_in_the_toolbox_under_the_default_policy(each):
         "make -s && ./hello",
         "git init -q && git add . && git commit -qm first && git clone -q . /tmp/copy && git -C /tmp/copy log --format=%s",
         "pytest -q | tail -1",
-        "python3 -m venv .venv && .venv/bin/pip list 2>/dev/null | grep -c '^pip'",
+        "python3 -m venv .venv && touch .venv/.gitignore .venv/CACHEDIR.TAG && .venv/bin/pip list 2>/dev/null | grep -c '^pip'",
         "tar czf /tmp/a.tgz hello.c && tar tzf /tmp/a.tgz",
         "./tool.py",
         "echo '{\"a\": 7}' | jq .a && rg -c built hello.c && awk 'BEGIN {print 6 * 7}' && whoami",
