@@ -155,12 +155,13 @@ class LocalDesk(Desk):
         import tarfile
 
         saved = self.saved(run_id)
+        executable = set(saved.executable)
         with tarfile.open(fileobj=(packed := scratch()), mode="w", copybufsize=2**20) as tar:  # type: ignore[call-overload]
             for name in saved.digests:
                 with self.result(run_id, name, saved) as file:
                     member = tarfile.TarInfo(name)
                     member.size, member.mtime = os.fstat(file.fileno()).st_size, int(time.time())
-                    member.mode = 0o755 if name in saved.executable else 0o644
+                    member.mode = 0o755 if name in executable else 0o644
                     tar.addfile(member, file)
         return rewound(packed)
 
