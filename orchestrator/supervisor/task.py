@@ -158,7 +158,11 @@ class Task:
             self.running = False
             self.check_limits()
             if not self.stopped:
-                self.next_shell = loop.Task(self.spawn_shell())
+                self.next_shell = loop.Task(self.spawn_next_shell())
+
+    async def spawn_next_shell(self) -> Shell:
+        await loop.sleep(0)  # The reply goes out first.
+        return await self.spawn_shell()
 
     async def run_in(self, shell: Shell, request: Message) -> Frame:
         self.commands += 1
