@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.controller import orphans, owners
+from orchestrator.spec.data import sha256
 from tests.support.images import containers_of, docker
 from tests.support.project import OPEN, eventually
-from tests.support.servers import endless, shell, verdict
+from tests.support.servers import endless, finish, shell, verdict
 
 WORK = shell("echo kept > notes")
 
@@ -87,6 +88,33 @@ def test_cancel_from_another_process(project):
     assert "already ended" in project.cli("cancel", "job", code=2).err
 
 
+def kill_sandbox(project, execution):
+    instance = execution.bench.sandbox.instance
+    docker("kill", instance.name) if project.backend == "docker" else signal.pidfd_send_signal(instance.supervisor, 9)
+
+
+@pytest.mark.parametrize(("then", "kept"), [("", "handed in\n"), ("echo mended > notes; sleep 600", "mended\n")])
+def test_a_lost_sandbox_leaves_the_newer_of_the_checkpoint_and_what_was_handed_in(project, then, kept):
+    checkpoints, killed = [], []
+
+    def destroy(controller, entry):
+        execution, kind = controller.executions.get(entry.run_id), type(entry.event).__name__
+        if kind == "ResultsSaved":
+            checkpoints.append(entry.event.digests.get("outputs/notes"))
+            if len(checkpoints) == 1 and not then:  # No further one comes.
+                execution.keeper.spec = execution.spec.changed(limits=execution.spec.limits.changed(checkpoint=600))
+        if not killed and (sha256(kept.encode()) in checkpoints if then else kind == "CheckRan"):
+            killed.append(True)
+            kill_sandbox(project, execution)
+
+    first = shell("echo early > notes; sleep 1")
+    project.model.script(first, shell("echo handed in > notes"), finish(), shell(then or "sleep 600"))
+    run = project.run(
+        policy=OPEN, during=destroy, outputs=["notes"], checks=[{"file": "absent"}], limits={"checkpoint": "500ms"}
+    )
+    assert (run.end, run.text("outputs/notes")) == ("Error SandboxLost", kept)
+
+
 @pytest.mark.parametrize("busy", [shell("sleep 600"), endless({"content": "."}, pause=1)], ids=["command", "reply"])
 def test_a_lost_sandbox_ends_the_run_at_once(each, busy):
     destroyed = []
@@ -94,13 +122,7 @@ def test_a_lost_sandbox_ends_the_run_at_once(each, busy):
     def destroy(controller, entry):
         if "notes" in getattr(entry.event, "changes", ()) and entry.run_id not in destroyed:
             destroyed.append(entry.run_id)
-            instance = controller.executions[entry.run_id].bench.sandbox.instance
-            kill = (
-                (lambda: docker("kill", instance.name))
-                if each.backend == "docker"
-                else lambda: signal.pidfd_send_signal(instance.supervisor, 9)
-            )
-            asyncio.get_running_loop().call_later(0.5, kill)
+            asyncio.get_running_loop().call_later(0.5, kill_sandbox, each, controller.executions[entry.run_id])
 
     each.model.script(WORK, busy)
     run = each.run(during=destroy, outputs=["notes"], limits={"checkpoint": "200ms"})

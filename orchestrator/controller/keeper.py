@@ -16,6 +16,7 @@ from orchestrator.record.events import ResultsSaved
 from orchestrator.record.recorder import Recorder, patiently
 from orchestrator.record.store import in_batches
 from orchestrator.sandbox.sandbox import Sandbox
+from orchestrator.sandbox.tree import Tree
 from orchestrator.spec.run import RunSpec
 from orchestrator.tools.bench import Bench
 
@@ -38,6 +39,8 @@ class Keeper:
         self.folder, self.spec, self.work, self.recorder = folder, spec, work, recorder
         self.in_store, self.saved = in_store, saved
         self.writing = asyncio.Lock()
+        self.outdated: Tree | None = None
+        """What had been collected for the checks when the last checkpoint was taken."""
 
     async def keep_saving(self, sandbox: Sandbox, account: Account) -> None:
         seen, has_told = None, False
@@ -47,6 +50,7 @@ class Keeper:
                 continue
             # Files change under it, so an attempt may fail. The verified work is never touched.
             with contextlib.suppress(Stop), await sandbox.changes(self.work.wanted, live=True) as changes:
+                self.outdated = self.work.changes
                 (draft := copy.copy(self.work)).take(changes)
                 report = self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}")
                 if not (errors := (await self.write(report, draft, is_last=False)).errors):
@@ -56,7 +60,8 @@ class Keeper:
                 has_told = bool(errors)
 
     async def collect(self, bench: Bench, restore: bool) -> None:
-        self.work.is_collected = False
+        """If that fails, the newer stays: the last checkpoint, or what was last handed in."""
+        self.work.is_collected &= self.work.changes is not self.outdated
         try:
             async with asyncio.timeout(COLLECTION_SECONDS):
                 await bench.sandbox.end_processes()
