@@ -1,13 +1,14 @@
 """Commands and replies here would go on for minutes, so a Run that ends at all was stopped in the middle of one."""
 
 import asyncio
+import errno
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
-from orchestrator.controller import orphans, owners
+from orchestrator.controller import orphans, owners, results
 from orchestrator.spec.data import sha256
 from tests.support.images import containers_of, docker
 from tests.support.project import OPEN, eventually
@@ -113,6 +114,25 @@ def test_a_lost_sandbox_leaves_the_newer_of_the_checkpoint_and_what_was_handed_i
         policy=OPEN, during=destroy, outputs=["notes"], checks=[{"file": "absent"}], limits={"checkpoint": "500ms"}
     )
     assert (run.end, run.text("outputs/notes")) == ("Error SandboxLost", kept)
+
+
+def test_a_checkpoint_that_failed_does_not_outdate_what_was_handed_in(project, monkeypatch):
+    def no_room(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def destroy(controller, entry):
+        if type(entry.event).__name__ == "CheckRan":
+            monkeypatch.setattr(results, "create_file", no_room)
+        elif "could not be saved whole" in getattr(entry.event, "text", ""):
+            monkeypatch.setattr(results, "create_file", create_file)
+            kill_sandbox(project, controller.executions[entry.run_id])
+
+    create_file, first = results.create_file, shell("echo early > notes; sleep 1")
+    project.model.script(first, shell("echo handed in > notes"), finish(), shell("sleep 600"))
+    run = project.run(
+        policy=OPEN, during=destroy, outputs=["notes"], checks=[{"file": "absent"}], limits={"checkpoint": "700ms"}
+    )
+    assert (run.end, run.text("outputs/notes")) == ("Error SandboxLost", "handed in\n")
 
 
 @pytest.mark.parametrize("busy", [shell("sleep 600"), endless({"content": "."}, pause=1)], ids=["command", "reply"])

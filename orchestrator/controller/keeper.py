@@ -40,7 +40,7 @@ class Keeper:
         self.in_store, self.saved = in_store, saved
         self.writing = asyncio.Lock()
         self.outdated: Tree | None = None
-        """What had been collected for the checks when the last checkpoint was taken."""
+        """What had been collected for the checks when the last whole checkpoint was taken."""
 
     async def keep_saving(self, sandbox: Sandbox, account: Account) -> None:
         seen, has_told = None, False
@@ -50,18 +50,19 @@ class Keeper:
                 continue
             # Files change under it, so an attempt may fail. The verified work is never touched.
             with contextlib.suppress(Stop), await sandbox.changes(self.work.wanted, live=True) as changes:
-                self.outdated = self.work.changes
+                handed_in = self.work.changes
                 (draft := copy.copy(self.work)).take(changes)
                 report = self.recorder.secrets.scrub(f"(Not finished.)\n\n{account.so_far()}")
                 if not (errors := (await self.write(report, draft, is_last=False)).errors):
-                    seen = state
+                    seen, self.outdated = state, handed_in
                 elif not has_told:
                     self.recorder.note(f"a checkpoint could not be saved whole: {errors[0]}")
                 has_told = bool(errors)
 
     async def collect(self, bench: Bench, restore: bool) -> None:
         """If that fails, the newer stays: the last checkpoint, or what was last handed in."""
-        self.work.is_collected &= self.work.changes is not self.outdated
+        async with self.writing:
+            self.work.is_collected &= self.work.changes is not self.outdated
         try:
             async with asyncio.timeout(COLLECTION_SECONDS):
                 await bench.sandbox.end_processes()
