@@ -10,7 +10,7 @@ from orchestrator.errors import EXIT_CODES, Phase
 
 
 def main() -> None:
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000)  # for what is loaded later
     gc.disable()  # Start-up makes objects by the hundred thousand, and no garbage.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them reads every installed package.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,6 +1,6 @@
 """Any endpoint that speaks OpenAI's Chat Completions.
 
-Not through OpenAI's SDK, which takes longer to load than a sandbox to start, and a third of a batch's time here.
+Not through OpenAI's SDK, which takes longer to load than a sandbox to start, and a third of the controller's time.
 """
 
 import asyncio

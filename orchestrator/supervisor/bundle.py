@@ -1,6 +1,6 @@
 """Starts the supervisor in a container, with its modules mapped from one file.
 
-From a folder or a zip file, each of a hundred modules would cost a search and several walks from the root.
+From a folder or a zip file, each module would cost a search and several walks from the root.
 """
 
 import marshal

@@ -22,11 +22,7 @@ from .protocol import START
 PYC_HEADER = importlib.util.MAGIC_NUMBER + bytes(12)
 # From 3.11 on, Python has the first three built in.
 BEFORE_THE_BUNDLE = ("abc.py", "codecs.py", "io.py", "encodings/")
-ALSO_NEEDED = [
-    "encodings.idna",
-    "encodings.ascii",
-    "encodings.latin_1",
-]
+ALSO_NEEDED = ["encodings.ascii", "encodings.latin_1"]
 
 
 def compiled(name: str, file: str) -> bytes:
